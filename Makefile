@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint .ci/constraints.txt --editable
 WORKERS ?= 2
 PYTEST := $(BIN)/pytest -n $(WORKERS)
-BUILD := pyproject.toml setup.py $(wildcard wlprof/recorder/*.c wlprof/recorder/*/*.c) .ci/constraints.txt
+BUILD := pyproject.toml setup.py $(wildcard wlprof/*/*.c wlprof/*/*/*.c) .ci/constraints.txt
 BENCHMARKS := $(filter-out __init__ harness,$(basename $(notdir $(wildcard benchmarks/*.py))))
 
 export ORT_DISABLE_TELEMETRY := 1

@@ -14,7 +14,7 @@ def instrument(module: Any) -> Interception | Watch:
 
     Under `record`, on any thread, each outermost call of a module is an inference, and each module inside it a row
     named by its path. The inference has the name of the module's class, with #2 and so on if others of that class
-    are instrumented. Times are the host's: for kernel times on CUDA, use `run`.
+    are instrumented. On CUDA each has the time of the kernels that it launched.
 
     Each run of an `onnxruntime.InferenceSession` is an inference named for the model's file, and the sampled ones
     have their kernels inside, under source layers' names. To find those names, this call loads the model once more.

@@ -4,10 +4,10 @@ import functools
 import operator
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from types import CodeType
-from typing import Any
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple
 
 from wlprof.data.notes import Code
 from wlprof.data.tables import Note
@@ -51,6 +51,36 @@ def probe_internals(torch: Any) -> Internals:
     is_tracing = find_function(torch, "_C._get_tracing_state", type(None)) or torch.jit.is_tracing
     get_backward_task = get_backward_task or (lambda: NO_BACKWARD_TASK)
     return Internals(get_compiler, set_compiler, is_tracing, get_backward_task, tuple(notes))
+
+
+class PlainCall(NamedTuple):
+    """What PyTorch checks before it calls a module's `forward` and nothing else."""
+
+    call_impl: Callable[..., Any] | None = None
+    """The method that makes the checks. None if they are not known."""
+    own_hooks: tuple[str, ...] = ()
+    """Attributes of the module that must be empty."""
+    global_hooks: tuple[str, ...] = ()
+    """Likewise among that method's globals."""
+
+
+def find_plain_call(torch: Any, original: Any) -> PlainCall:
+    """`original` is the `__call__` in force. It must be PyTorch's own, and its code must read no other names than
+    it does in the versions that we know. So a new kind of hook, or another library's wrapper, is never skipped."""
+    own = ("_backward_hooks", "_backward_pre_hooks", "_forward_hooks", "_forward_pre_hooks")
+    shared = tuple(f"_global{own[place]}" for place in (1, 0, 2, 3))
+    # It calls `set` first if it has found a hook.
+    known = ("torch", "_C", "_get_tracing_state", "_slow_forward", "forward", *own, *shared, "set")
+    with suppress(AttributeError):
+        call_impl = torch.nn.Module._call_impl
+        if (
+            original is torch.nn.Module._wrapped_call_impl
+            and original.__code__.co_names == ("_compiled_call_impl", "_call_impl")
+            and type(call_impl) is FunctionType
+            and call_impl.__code__.co_names[: len(known)] == known
+        ):
+            return PlainCall(call_impl, own, shared)
+    return PlainCall()
 
 
 def hide_from_compiler(torch: Any, code: CodeType) -> None:

@@ -1,26 +1,38 @@
-"""The function that stands in for `torch.nn.Module.__call__`. Its first path runs for every module, so it is short.
+"""The function that stands in for `torch.nn.Module.__call__`. `_shortcut.c` takes the common cases from it.
 
 Forward hooks would change what runs: they turn off the fused path of `TransformerEncoderLayer`, are pickled and
 copied with their module, and are traced by the compiler.
 """
 
 import functools
+import importlib
 import threading
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from wlprof.data.notes import Code
 from wlprof.data.tables import Note
 from wlprof.engines.torch.modules import LAUNCH_TIMES, Caller, Layer, Scope, Tree
-from wlprof.engines.torch.private import NO_BACKWARD_TASK, hide_from_compiler, note_missing, probe_internals
+from wlprof.engines.torch.private import (
+    NO_BACKWARD_TASK,
+    find_plain_call,
+    hide_from_compiler,
+    note_missing,
+    probe_internals,
+)
 from wlprof.engines.torch.roots import RootCall, prepare_root_call
 from wlprof.errors import first_line
-from wlprof.recorder import capture
+from wlprof.recorder import capture, core
 from wlprof.recorder.layout import FAILED, SKIPPED, UNSAMPLED
 
 if TYPE_CHECKING:
     from wlprof.engines.torch.products import Tally
+
+shortcut: Any = None
+if core.COMPILED:  # like the recorder's core, it relies on the GIL
+    with suppress(ImportError):
+        shortcut = importlib.import_module("wlprof.engines.torch._shortcut")
 
 Finder = Callable[[Any], Tree | None]
 """Gives the tree of a module that is called outside any other, if it is to be timed."""
@@ -96,65 +108,48 @@ def make_stand_in(torch: Any, original: Any, find_tree: Finder) -> Any:
     )
     set_compiler = internals.set_compiler
     unwatched = note_missing(torch, "dispatch key", "attention and other functions have no FLOPs or bytes")
-    # PyTorch's own only chooses between two methods. Choosing here saves a call, which pays for part of ours.
-    chooses = original is getattr(torch.nn.Module, "_wrapped_call_impl", None) and hasattr(
-        torch.nn.Module, "_compiled_call_impl"
-    )
 
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         # The compiler must meet nothing of ours, and takes this for a constant as it traces.
         if is_traced():
             return original(self, *args, **kwargs)
+        return call_module(self, args, kwargs)
+
+    def call_any(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         position = here.position
         if (caller := position.caller) is not None and caller.opaque:
             if caller.compiled:
-                return call_from_compiled(position, caller, self, args, kwargs)
-            if chooses and self._compiled_call_impl is None:
-                return self._call_impl(*args, **kwargs)
-            return original(self, *args, **kwargs)
+                return call_from_compiled(position, caller, module, args, kwargs)
+            return original(module, *args, **kwargs)
         if compiler() is not None:  # a piece of a compiled function that was left to Python
             if caller is None:
-                return original(self, *args, **kwargs)
-            return call_from_compiled(position, caller, self, args, kwargs)
+                return original(module, *args, **kwargs)
+            return call_from_compiled(position, caller, module, args, kwargs)
         if caller is None:
             # Nothing in a backward pass is an inference, though a checkpointed module runs again there.
             if backward_task() != NO_BACKWARD_TASK:
                 with ExitStack() as scopes:
                     for hook in backward_hooks:
-                        scopes.enter_context(hook(self))
-                    return original(self, *args, **kwargs)
-            if not capture.is_recording() or is_compiling() or tracer() or (tree := find_tree(self)) is None:
-                return original(self, *args, **kwargs)
-            return call_root(prepare_root_call(tree, self, args, kwargs))
-        layer = caller.callees.get(id(self)) or position.tree.add(self, (args, kwargs), caller)
+                        scopes.enter_context(hook(module))
+                    return original(module, *args, **kwargs)
+            if (
+                not capture.is_recording()
+                or is_compiling()
+                or tracer()
+                or (tree := find_tree(module)) is None
+            ):
+                return original(module, *args, **kwargs)
+            return call_root(prepare_root_call(tree, module, args, kwargs))
+        layer = caller.callees.get(id(module)) or position.tree.add(module, (args, kwargs), caller)
+        return call_timed(position, caller, layer, original, module, args, kwargs, read_key(args, kwargs))
+
+    def read_key(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:
+        """A call's key in `Meter.by_first`."""
         first: Any = args[0] if args else next(iter(kwargs.values()), None)
         try:
-            key = (first.shape, first.dtype) if type(first) is tensor_type else None
+            return (first.shape, first.dtype) if type(first) is tensor_type else None
         except RuntimeError:  # a nested tensor
-            key = None
-        event = layer.meter.by_first.get(key)
-        if (
-            event is None
-            or position.on_move is not None
-            or not chooses
-            or self._compiled_call_impl is not None
-        ):
-            return call_slowly(position, caller, layer, original, self, args, kwargs, key)
-        position.caller = layer
-        if (tally := position.tally) is None:
-            try:
-                with event:
-                    return self._call_impl(*args, **kwargs)
-            finally:
-                position.caller = caller
-        position.tally = None
-        set_key(False)
-        try:
-            with event:
-                return self._call_impl(*args, **kwargs)
-        finally:
-            position.caller, position.tally = caller, tally
-            set_key(tally.whole)
+            return None
 
     def call_root(root: RootCall) -> Any:
         with ExitStack() as around:
@@ -164,7 +159,7 @@ def make_stand_in(torch: Any, original: Any, find_tree: Finder) -> Any:
                 for scope in root.inside:
                     inside.enter_context(scope)
                 with timing(root.tree, None if root.enters_unsampled or is_kept() else UNTIMED):
-                    return call(root.module, *root.args, **root.kwargs)
+                    return call_module(root.module, root.args, root.kwargs)
 
     def call_from_compiled(position: Position, caller: Caller, module: Any, args: Any, kwargs: Any) -> Any:
         """For a module around a graph break. The compiler is off for our own code, and on again for the module's."""
@@ -172,7 +167,7 @@ def make_stand_in(torch: Any, original: Any, find_tree: Finder) -> Any:
         try:
             if (layer := position.tree.find_left_to_python(module, (args, kwargs), caller)) is not None:
                 run = functools.partial(resume_compiler, paused)
-                return call_slowly(position, caller, layer, run, module, args, kwargs, None)
+                return call_timed(position, caller, layer, run, module, args, kwargs, None)
         finally:
             set_compiler(paused)
         return original(module, *args, **kwargs)
@@ -184,7 +179,7 @@ def make_stand_in(torch: Any, original: Any, find_tree: Finder) -> Any:
         finally:
             set_compiler(None)
 
-    def call_slowly(
+    def call_timed(
         position: Position,
         caller: Caller,
         layer: Layer,
@@ -242,11 +237,16 @@ def make_stand_in(torch: Any, original: Any, find_tree: Finder) -> Any:
                 capture.note(note)
 
     # Compiled as a frame of its own, `call` would make all models share one cache, and its limit.
-    for ours in (call, call_from_compiled):
+    for ours in (call, call_any, call_from_compiled):
         hide_from_compiler(torch, ours.__code__)
     # Only after that has worked, as a watch that fails is never tried again.
     watch = find_product_watch(torch)
-    set_key: Any = watch and watch.set_key
+    call_module: Any = call_any
+    if shortcut is not None:
+        set_key, plain = watch.set_key if watch else None, find_plain_call(torch, original)
+        call_module = shortcut.make_shortcut(
+            call_any, original, here, compiler, tensor_type, set_key, tracer, *plain
+        )
     return call
 
 
