@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 Scope = AbstractContextManager[Any]
 
+_QUICK_DEPTH = 8
+
 LAUNCH_TIMES = Note(
     Code.LAUNCH_TIMES,
     "Modules on a GPU were timed on the host. Their rows show the time to launch kernels, and any wait for "
@@ -209,7 +211,7 @@ class Tree:
 
     def _find_device(self, module: Any, inputs: object) -> str | None:
         """That of its weights, else of its inputs."""
-        tensor = next(module.parameters(), None)
+        tensor = _find_first_weight(module)
         if tensor is None:
             tensor = next(tensors_in(self._torch, inputs), None)
         return None if tensor is None else str(tensor.device)
@@ -245,6 +247,18 @@ def model_name(module: Any) -> str:
 def unwrap_compiled(module: Any) -> Any:
     """The module that `torch.compile` was given, if this is its result and still tells."""
     return getattr(module, "_orig_mod", module) if type(module).__name__ == "OptimizedModule" else module
+
+
+def _find_first_weight(module: Any) -> Any:
+    """Every inference asks. It is nearly always in the first child, or in that one's, which is far quicker to reach."""
+    inner = module
+    for _ in range(_QUICK_DEPTH):
+        for weight in inner._parameters.values():
+            if weight is not None:
+                return weight
+        if (inner := next(iter(inner._modules.values()), None)) is None:
+            break
+    return next(module.parameters(), None)
 
 
 def _name_class(module: Any) -> str:

@@ -8,7 +8,7 @@ import functools
 import importlib
 import threading
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 from wlprof.data.notes import Code
@@ -38,6 +38,7 @@ Finder = Callable[[Any], Tree | None]
 """Gives the tree of a module that is called outside any other, if it is to be timed."""
 
 UNTIMED = Caller(opaque=True)
+_NO_SCOPE = nullcontext()
 
 backward_hooks: list[Callable[[Any], Scope]] = []
 """Each is given a module that is called during a backward pass, and gives a scope to put around the call."""
@@ -152,14 +153,13 @@ def make_stand_in(torch: Any, original: Any, find_tree: Finder) -> Any:
             return None
 
     def call_root(root: RootCall) -> Any:
-        with ExitStack() as around:
-            for scope in root.around:
-                around.enter_context(scope)
-            with root.inference, ExitStack() as inside:
-                for scope in root.inside:
-                    inside.enter_context(scope)
-                with timing(root.tree, None if root.enters_unsampled or is_kept() else UNTIMED):
-                    return call_module(root.module, root.args, root.kwargs)
+        with (
+            _enter_all(root.around),
+            root.inference,
+            _enter_all(root.inside),
+            timing(root.tree, None if root.enters_unsampled or is_kept() else UNTIMED),
+        ):
+            return call_module(root.module, root.args, root.kwargs)
 
     def call_from_compiled(position: Position, caller: Caller, module: Any, args: Any, kwargs: Any) -> Any:
         """For a module around a graph break. The compiler is off for our own code, and on again for the module's."""
@@ -248,6 +248,16 @@ def make_stand_in(torch: Any, original: Any, find_tree: Finder) -> Any:
             call_any, original, here, compiler, tensor_type, set_key, tracer, *plain
         )
     return call
+
+
+def _enter_all(scopes: list[Scope]) -> Scope:
+    """For a `with` statement, which leaves them again."""
+    if not scopes:
+        return _NO_SCOPE
+    with ExitStack() as entered:
+        for scope in scopes:
+            entered.enter_context(scope)
+        return entered.pop_all()
 
 
 def _note_failure(error: Exception) -> Note:
