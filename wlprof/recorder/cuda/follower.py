@@ -4,27 +4,33 @@ It knows only a launch's track and inference. `recorder/launches.py` finds the s
 """
 
 import bisect
+import itertools
 import operator
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from wlprof.data.notes import Code
+from wlprof.data.spans import Ints
 from wlprof.data.tables import Note
 from wlprof.recorder import late
 from wlprof.recorder.capture import NOWHERE, Capture, Lane, Position
 from wlprof.recorder.cuda import buffers
-from wlprof.recorder.cuda.pairing import Launch, Queue
+from wlprof.recorder.cuda.pairing import Launched, list_runs
 from wlprof.recorder.cuda.records import mark_from_graph
-from wlprof.recorder.events import Event
 from wlprof.recorder.layout import CAUSED, LATE, MARK
 
 if TYPE_CHECKING:
     from wlprof.recorder.cuda.clock import Clock
 
-_NEVER_NS = 2**63
+_NEVER_NS = 2**63 - 1
+
+Queue = tuple[int, int]
+"""A device, and a stream on it."""
 
 
 @dataclass(slots=True, eq=False)
@@ -99,10 +105,12 @@ class Follower:
         if deadline_s is not None:
             self._clock.remove(self)
 
-    def take(self, launches: Sequence[Launch], lost: int, whole_until_ns: int) -> None:
-        for launch in launches:
-            if (sighting := self._find_sighting(launch)) is not None:
-                self._write(launch, sighting.lane, sighting.inference)
+    def take(self, launched: Sequence[Launched], lost: int, whole_until_ns: int) -> None:
+        for thread, groups in itertools.groupby(launched, operator.attrgetter("thread")):
+            sightings = self._sightings.get(thread, [])
+            seen_ns = np.array([sighting.time_ns for sighting in sightings], np.int64)
+            for group in groups:
+                self._take_group(group, sightings, np.searchsorted(seen_ns, group.returned_ns, "right"))
         if lost:
             self._lose("CUPTI had no room for some records of CUDA kernels, or they had not ended.", lost)
         for inference in list(self._waiting):
@@ -125,46 +133,56 @@ class Follower:
         if events and not waiting and not self._has_inferences:
             self._recording.lose_for_engine(events, why)
 
-    def _find_sighting(self, launch: Launch) -> _Sighting | None:
-        """The last of its task, or else of its thread. None if the launch is not to be kept."""
-        sightings = self._sightings.get(launch.thread, ())
-        if not (count := bisect.bisect_right(sightings, launch.end_ns, key=operator.itemgetter(0))):
+    def _take_group(self, group: Launched, sightings: list[_Sighting], counts: Ints) -> None:
+        """`counts` tells how many of its thread's sightings came before each row."""
+        for first, end in list_runs(counts):
+            if (sighting := self._find_sighting(sightings, int(counts[first]), group.task)) is None:
+                continue
+            if (inference := sighting.inference) is not None:
+                end = min(end, int(np.searchsorted(group.returned_ns, inference.end_ns, "right")))
+            rows = zip(*(column[first:end] for column in group.columns), strict=True)
+            self._write(rows, sighting.lane, inference)
+
+    def _find_sighting(self, sightings: list[_Sighting], count: int, task: int) -> _Sighting | None:
+        """Of the first `count`, the last of this task, or else the last. None if its launches are not to be kept."""
+        if not count:
             return None
         found = sightings[count - 1]
-        if found.task != launch.task:
+        if found.task != task:
             earlier = (sightings[place] for place in reversed(range(count)))
-            if (own := next((one for one in earlier if one.task == launch.task), None)) is not None:
+            if (own := next((one for one in earlier if one.task == task), None)) is not None:
                 found = own
-            elif (
-                found.lane.track.kind == "task"
-            ):  # another task launched it, which is in no sampled inference
+            elif found.lane.track.kind == "task":  # the task that launched is in no sampled inference
                 return None
-        if (inference := found.inference) is None:
+        if found.inference is None:
             return None if self._has_inferences else found
-        return found if launch.end_ns <= inference.end_ns and inference in self._waiting else None
+        return found if found.inference in self._waiting else None
 
-    def _write(self, launch: Launch, lane: Lane, inference: Followed | None) -> None:
+    def _write(self, rows: Iterable[tuple[Any, ...]], lane: Lane, inference: Followed | None) -> None:
+        """Each call gets a mark, from which its wait and its work hang."""
         position = NOWHERE if inference is None else inference.position
         _, head, flags, _ = position
-        captured, time_ns = self._clock.pairing.captured, launch.end_ns
-        links: dict[object, int] = {}  # what the work hangs from: a mark, or a module of a graph
-
-        def link_to(key: object, event: Event, above: Position, own_flags: int) -> Position:
-            if (link := links.get(key)) is None:
-                link = links[key] = lane.add(event, time_ns, time_ns, above, own_flags)
-            return link, head, flags, None
-
-        marked, kept = link_to(None, late.MARK_EVENT, position, MARK | LATE), True
-        if launch.wait is not None:
-            kept = bool(marked[0] and lane.add(launch.wait, launch.start_ns, time_ns, marked, LATE))
-        for event, start_ns, end_ns, queue, node in launch.work:
+        captured, tracks, kept, last_call = self._clock.pairing.captured, self._tracks, True, None
+        modules: dict[tuple[int, int], Position] = {}  # of a graph, by the call that replayed it
+        for call, time_ns, event, start_ns, end_ns, queue, node in rows:
+            if call != last_call:
+                mark = lane.add(late.MARK_EVENT, time_ns, time_ns, position, MARK | LATE)
+                marked: Position = mark, head, flags, None
+                last_call = call
             above = marked
             if node and (source := captured.get(node)) is not None:  # its module gets a span of no length
-                above = link_to(source[0], source[1], marked, LATE)
+                if (key := (call, source[0])) not in modules:
+                    modules[key] = lane.add(source[1], time_ns, time_ns, marked, LATE), head, flags, None
+                above = modules[key]
             elif node:
                 event = mark_from_graph(event.workload)
-            track = self._tracks.get(queue) or self._add_track(queue)
-            kept &= bool(track.add(event, start_ns, end_ns, above, LATE | CAUSED) and above[0])
+            if queue is None:
+                added = mark and lane.add(event, start_ns, end_ns, marked, LATE)
+            else:
+                track = tracks.get(queue) or self._add_track(queue)
+                added = track.add(event, start_ns, end_ns, above, LATE | CAUSED)
+            if not (added and above[0]):
+                kept = False
         if inference is not None and not kept:
             inference.is_whole = False
 

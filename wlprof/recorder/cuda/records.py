@@ -16,7 +16,7 @@ RECORD = struct.Struct("=IIqqIIIIQQ")
 
 
 class Record(NamedTuple):
-    """The layout of `RECORD`. Loops over many use plain tuples."""
+    """The layout of `RECORD`."""
 
     kind: int
     name: int
