@@ -15,7 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -24,18 +24,20 @@ from typing import Any
 import torch
 
 import wlprof
-from benchmarks.harness import Results, interleaved, ratio
+from benchmarks.harness import Results, interleaved, ratio, timed
 from tests.support.decoder import Decoder
 
 MODELS = ("resnet50", "decoder")
-MODES = ("bare", "all", "sampled", "clock", "kineto")
-"""With "clock", a recording times kernels, but the model is not instrumented."""
+MODES = ("bare", "all", "sampled", "clock", "kineto", "live")
+"""With "clock", a recording times kernels, but the model is not instrumented. Only "live" is charged for reading
+its records, which it also writes to a folder: the other profilers do that after they have been timed."""
 SIZES: dict[str, tuple[str, dict[str, float | None]]] = {
     "small": ("launch-bound", {"bare": None, "all": 1.3, "sampled": 1.1, "clock": None, "kineto": None}),
     "large": ("GPU-bound", {"bare": None, "all": 1.02, "kineto": None}),
 }
 """What bounds each size of input, and the target of each mode that runs it."""
-WARM, RUNS, ROUNDS = 1, {"small": 16, "large": 3}, {"small": 10, "large": 4}
+WARM, RUNS, ROUNDS = 1, {"small": 16, "large": 3}, {"small": 15, "large": 4}
+LIVE_RUNS, LIVE_ROUNDS = 100, 3
 
 
 def build(name: str) -> tuple[torch.nn.Module, dict[str, torch.Tensor]]:
@@ -74,17 +76,26 @@ class Contender:
 
     def attach(self) -> None:
         self._attached = True
-        if self._mode in ("all", "sampled"):
+        if self._mode in ("all", "sampled", "live"):
             self._scopes.enter_context(wlprof.instrument(self._model))
             with wlprof.record():  # which describes the modules, and starts CUPTI
                 for x in self._inputs.values():
                     time_runs_ns(lambda: self._model(x), 2)  # noqa: B023
         if self._mode == "sampled":
             self._scopes.enter_context(wlprof.record(sample=0.01))
+        if self._mode == "live":
+            folder = self._scopes.enter_context(tempfile.TemporaryDirectory())
+            self._live = self._scopes.enter_context(wlprof.record(to=folder))
+
+    def detach(self) -> None:
+        self._scopes.close()
 
     def time_turn(self, size: str, runs: int) -> float:
         """The mean, so that the sampled runs are in it."""
-        return statistics.fmean(self._run(size, runs)[0])
+        times_ns = self._run(size, runs)[0]
+        if self._attached and self._mode == "live":
+            return (sum(times_ns) + 1e9 * timed(self._live.flush)()) / runs
+        return statistics.fmean(times_ns)
 
     def read_figures(self, size: str, runs: int) -> dict[str, float]:
         times_ns, profiler = self._run(size, runs)
@@ -177,19 +188,23 @@ def report_eager(results: Results, name: str, pools: dict[str, ProcessPoolExecut
     def ask(mode: str, *call: object) -> Any:
         return pools[mode].submit(call_contender, *call).result()
 
-    def take_turns(size: str) -> dict[str, list[float]]:
-        turns = {mode: partial(ask, mode, "time_turn", size, RUNS[size]) for mode in SIZES[size][1]}
-        return interleaved(turns, ROUNDS[size])
+    def take_turns(size: str, modes: Iterable[str], runs: int, rounds: int) -> dict[str, list[float]]:
+        return interleaved({mode: partial(ask, mode, "time_turn", size, runs) for mode in modes}, rounds)
 
-    before = {size: take_turns(size) for size in SIZES}
+    def add_slowdown(size: str, mode: str, after: dict[str, list[float]]) -> None:
+        bound, targets = SIZES[size]
+        own, now = (ratio(turns[mode], turns["bare"]) for turns in (before[size], after))
+        detail = f"of {statistics.median(after['bare']) / 1e6:.2f} ms; {own:.3f} of the bare one before"
+        results.add(f"{name}, {bound}: slowdown, {mode}", now / own, at_most=targets.get(mode), detail=detail)
+
+    modes = {"small": MODES, "large": SIZES["large"][1]}
+    before = {size: take_turns(size, modes[size], RUNS[size], ROUNDS[size]) for size in SIZES}
     for mode in pools:
         ask(mode, "attach")
     for size, (bound, targets) in SIZES.items():
-        after = take_turns(size)
+        after = take_turns(size, targets, RUNS[size], ROUNDS[size])
         for mode in [mode for mode in targets if mode != "bare"]:
-            own, now = (ratio(turns[mode], turns["bare"]) for turns in (before[size], after))
-            detail = f"of {statistics.median(after['bare']) / 1e6:.2f} ms; {own:.3f} of the bare one before"
-            results.add(f"{name}, {bound}: slowdown, {mode}", now / own, at_most=targets[mode], detail=detail)
+            add_slowdown(size, mode, after)
         ours, theirs = (ask(mode, "read_figures", size, 5) for mode in ("all", "kineto"))
         error, detail = (
             100 * abs(ours["device_ns"] / theirs["device_ns"] - 1),
@@ -201,7 +216,9 @@ def report_eager(results: Results, name: str, pools: dict[str, ProcessPoolExecut
         if size == "large":
             error = 100 * abs(ours["latency_ns"] / ours["timer_ns"] - 1)
             results.add(f"{name}, {bound}: latency, off a synchronised timer", error, "%", at_most=3)
-    for pool in pools.values():
+    add_slowdown("small", "live", take_turns("small", ["bare", "live"], LIVE_RUNS, LIVE_ROUNDS))
+    for mode, pool in pools.items():
+        ask(mode, "detach")
         pool.shutdown()
 
 
