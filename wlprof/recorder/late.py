@@ -172,23 +172,22 @@ class Ticket:
                 stub.close()
 
     def covers(self, place: Place) -> bool:
-        """Whether it is open, and holds back the inference of that place."""
+        """Whether it has not been closed, and holds back the inference of that place."""
         for lane, position in place:
             stub = self._stubs.get(lane.capture)
-            if stub is None or stub.position[1] != position[1] or not stub.open:
+            if stub is None or stub.position[1] != position[1] or not stub._unclosed:
                 return False
         return True
 
-    def add_launched(self, spans: Iterable[tuple[Event, int, int, Place]], track: SideTrack) -> None:
+    def add_launched(self, spans: list[tuple[Event, int, int, Place]], track: SideTrack) -> None:
         """Adds spans, each with its start, its end and the covered place that launched it. Stays open until `close`."""
-        beside = {
-            recording: track._find_lane(recording).add for recording, stub in self._stubs.items() if stub.open
-        }
-        for event, start_ns, end_ns, place in spans:
-            for lane, position in place:
-                add = beside.get(lane.capture)
-                if add is not None and not add(event, start_ns, end_ns, position, LATE | CAUSED):
-                    self._stubs[lane.capture].flags |= PARTIAL
+        for recording, stub in self._stubs.items():
+            if stub.open:
+                add, flags = track._find_lane(recording).add, LATE | CAUSED
+                for event, start_ns, end_ns, place in spans:
+                    for lane, position in place:
+                        if lane.capture is recording and not add(event, start_ns, end_ns, position, flags):
+                            stub.flags |= PARTIAL
 
     def close(self, *, partial: bool = False) -> None:
         for stub in self._stubs.values():
@@ -200,7 +199,10 @@ def find_place() -> Place:
     """Where the caller is. It is empty unless a recording has sampled that."""
     place, lane = [], core.current_lane()
     while lane is not None:
-        if _is_sampled(position := lane.position()):
+        position = lane.position()
+        if (
+            not position[2] & SKIPPED and position[3] is None
+        ):  # `_is_sampled`, in line: every launch comes here
             place.append((lane, position))
         lane = lane.under
     return place

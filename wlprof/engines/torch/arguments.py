@@ -45,11 +45,9 @@ def read_shapes(parameters: Sequence[str], args: Sequence[Any], kwargs: Mapping[
     A positional argument that has no name goes by its place, an item of a list as in images[0], and an item of a
     mapping by its key.
     """
-    named = [
-        (parameters[place] if place < len(parameters) else str(place), arg) for place, arg in enumerate(args)
-    ]
+    names = (*parameters, *map(str, range(len(parameters), len(args))))
     shapes: dict[str, tuple[int, ...]] = {}
-    for name, value in (*named, *kwargs.items()):
+    for name, value in (*zip(names, args, strict=False), *kwargs.items()):
         if (shape := shape_of(value)) is not None:
             shapes[name] = shape
         elif value is not None:

@@ -77,7 +77,10 @@ def name_beside_others(module: Any) -> str:
 
 def find_tree(module: Any) -> Tree | None:
     """That of a module which is being timed."""
-    return next((tree for each in _interceptions if each._find and (tree := each._find(module))), None)
+    for each in _interceptions:
+        if each._find is not None and (tree := each._find(module)) is not None:
+            return tree
+    return None
 
 
 def _follows_everything() -> bool:

@@ -1,5 +1,6 @@
 """`Tree`: the modules under one root, each with its path and the scope that times it."""
 
+import functools
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
@@ -13,6 +14,7 @@ from wlprof.engines.torch.tensors import tensors_in
 from wlprof.recorder.events import MAX_LABEL_CHARS, new_guid
 
 if TYPE_CHECKING:
+    from wlprof.engines.torch.arguments import Labeller
     from wlprof.engines.torch.costs import Meter
 
 Scope = AbstractContextManager[Any]
@@ -95,6 +97,8 @@ class Tree:
         self.layers: dict[tuple[str, int], Layer] = {}
         """By path and key in `callees`, those that have run since the model last moved to another device."""
         self.workloads: dict[tuple[str, str, str], Workload] = {}
+        self.labellers: dict[tuple[str, str], Labeller] = {}
+        """For outermost calls, by the module's path and class."""
         self.notes: dict[Note, None] = {}
         """For each recording in which the model runs."""
         self._torch, self.scope, self._all_shapes, self._make_meter = torch, scope, all_shapes, Meter
@@ -114,7 +118,9 @@ class Tree:
 
     def path_of(self, module: Any) -> str | None:
         """The first of its paths."""
-        return next(iter(self._list_paths_of(module)), None)
+        if (known := self._paths.get(id(module))) is not None and known[0]() is module:
+            return known[1][0]
+        return next(iter(self._list_paths_of(module)), None)  # it may be compiled
 
     def find_path(self, module: Any, caller: str | None) -> str | None:
         """Of a shared module's paths, one under the caller's path is preferred."""
@@ -214,7 +220,7 @@ class Tree:
         tensor = _find_first_weight(module)
         if tensor is None:
             tensor = next(tensors_in(self._torch, inputs), None)
-        return None if tensor is None else str(tensor.device)
+        return None if tensor is None else _name_device(tensor.device)
 
     def _tell_seal(self, module: Any) -> str | None:
         """What keeps the modules inside it from being timed, if anything."""
@@ -247,6 +253,9 @@ def model_name(module: Any) -> str:
 def unwrap_compiled(module: Any) -> Any:
     """The module that `torch.compile` was given, if this is its result and still tells."""
     return getattr(module, "_orig_mod", module) if type(module).__name__ == "OptimizedModule" else module
+
+
+_name_device = functools.cache(str)
 
 
 def _find_first_weight(module: Any) -> Any:

@@ -1,6 +1,5 @@
 """`RootCall`: a call of a module from outside any other, and the hooks by which other code takes part in it."""
 
-import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -40,8 +39,6 @@ RootHook = Callable[[RootCall], None]
 root_hooks: list[RootHook] = []
 """Each is given every root call that a recording gets, sampled or not, on the calling thread. It must not raise."""
 
-_labellers: weakref.WeakKeyDictionary[Tree, dict[tuple[str, str], Labeller]] = weakref.WeakKeyDictionary()
-
 
 def prepare_root_call(tree: Tree, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> RootCall:
     tree.follow_device(module, (args, kwargs))
@@ -53,7 +50,7 @@ def prepare_root_call(tree: Tree, module: Any, args: tuple[Any, ...], kwargs: di
 
 def _find_labeller(tree: Tree, module: Any) -> Labeller:
     """By path and class, since a module that is made anew for each call must not be inspected each time."""
-    known, path = _labellers.setdefault(tree, {}), tree.path_of(module) or ""
+    known, path = tree.labellers, tree.path_of(module) or ""
     if (labeller := known.get(key := (path, type(module).__qualname__))) is None:
         name = f"{tree.name}.{path}" if path else tree.name
         labeller = known[key] = Labeller(name[:MAX_LABEL_CHARS], read_parameter_names(module))

@@ -68,31 +68,38 @@ here = _Here()
 
 
 @contextmanager
-def timing(tree: Tree, caller: Caller | None = None) -> Iterator[None]:
+def timing(tree: Tree) -> Iterator[None]:
     """Under an `Interception`, the modules that this thread calls are timed as part of `tree`."""
     position = here.position
     outer = position.tree, position.caller
     try:
-        position.tree, position.caller = tree, caller or tree.top
+        position.tree, position.caller = tree, tree.top
         yield
     finally:
         position.tree, position.caller = outer
-        for recording in capture.find_captures() if tree.notes else ():
-            for note in tree.notes:
-                if note is not LAUNCH_TIMES or not _has_device_times(recording, tree):
-                    recording.note(note)
+        _leave_notes(tree)
+
+
+def _leave_notes(tree: Tree) -> None:
+    for recording in capture.find_captures() if tree.notes else ():
+        for note in tree.notes:
+            if note is not LAUNCH_TIMES or not _has_device_times(recording, tree):
+                recording.note(note)
 
 
 def _has_device_times(recording: capture.Capture, tree: Tree) -> bool:
     """An inference that was not sampled has no times of any kind."""
     if not (tree.device or "cuda").startswith(("cuda", "cpu")):
         return False
-    return not is_kept() or (recording.follower is not None and recording.follower.is_timing)
+    return (recording.follower is not None and recording.follower.is_timing) or not is_kept()
 
 
 def is_kept() -> bool:
     """Whether any recording keeps the spans that begin here, or may yet."""
-    return any(lane.position()[2] & SKIPPED != UNSAMPLED for lane in capture.list_lanes())
+    lane = core.current_lane()
+    while lane is not None and lane.position()[2] & SKIPPED == UNSAMPLED:
+        lane = lane.under
+    return lane is not None
 
 
 def make_stand_in(torch: Any, original: Any, find_tree: Finder) -> Any:
@@ -140,7 +147,7 @@ def make_stand_in(torch: Any, original: Any, find_tree: Finder) -> Any:
                 or (tree := find_tree(module)) is None
             ):
                 return original(module, *args, **kwargs)
-            return call_root(prepare_root_call(tree, module, args, kwargs))
+            return call_root(position, prepare_root_call(tree, module, args, kwargs))
         layer = caller.callees.get(id(module)) or position.tree.add(module, (args, kwargs), caller)
         return call_timed(position, caller, layer, original, module, args, kwargs, read_key(args, kwargs))
 
@@ -152,14 +159,17 @@ def make_stand_in(torch: Any, original: Any, find_tree: Finder) -> Any:
         except RuntimeError:  # a nested tensor
             return None
 
-    def call_root(root: RootCall) -> Any:
-        with (
-            _enter_all(root.around),
-            root.inference,
-            _enter_all(root.inside),
-            timing(root.tree, None if root.enters_unsampled or is_kept() else UNTIMED),
-        ):
-            return call_module(root.module, root.args, root.kwargs)
+    def call_root(position: Position, root: RootCall) -> Any:
+        """It does what `timing` does without the cost of a generator: the device is idle until this has run."""
+        tree, outer_tree = root.tree, position.tree
+        with _enter_all(root.around), root.inference, _enter_all(root.inside):
+            try:
+                position.tree = tree
+                position.caller = tree.top if root.enters_unsampled or is_kept() else UNTIMED
+                return call_module(root.module, root.args, root.kwargs)
+            finally:
+                position.tree, position.caller = outer_tree, None
+                _leave_notes(tree)
 
     def call_from_compiled(position: Position, caller: Caller, module: Any, args: Any, kwargs: Any) -> Any:
         """For a module around a graph break. The compiler is off for our own code, and on again for the module's."""

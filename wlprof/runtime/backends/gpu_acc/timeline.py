@@ -6,7 +6,6 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -81,11 +80,12 @@ class Timeline:
     def expect(self, command: Any, scope: Event, place: late.Place) -> None:
         """Holds the caller's inference back for the command's times. Commands in a row share a ticket."""
         with self._lock:
-            if not (self._pending and self._pending[-1].ticket.covers(place)):
+            batch = self._pending[-1] if self._pending else None
+            if batch is None or not batch.ticket.covers(place):
                 if (ticket := late.leave_ticket(self._settle)) is None:
                     return
-                self._pending.append(_Batch(ticket, []))
-            self._pending[-1].commands.append((command, scope, place))
+                self._pending.append(batch := _Batch(ticket, []))
+            batch.commands.append((command, scope, place))
             self._unread += 1
         if self._unread % _MOST_PENDING == 0:
             self.gather_finished()
@@ -103,11 +103,13 @@ class Timeline:
                     return
                 self._pending.popleft().ticket.close()
 
-    def _read_times(self, commands: list[_Command]) -> Iterator[tuple[Event, int, int, late.Place]]:
-        offset_ns = self._offset.value_ns
+    def _read_times(self, commands: list[_Command]) -> list[tuple[Event, int, int, late.Place]]:
+        offset_ns, spans = self._offset.value_ns, []
         for command, scope, place in commands:
-            start_ns, end_ns = command.get_profiling_info(_START), command.get_profiling_info(_END)
-            yield scope, start_ns + offset_ns, max(start_ns, end_ns) + offset_ns, place
+            start_ns = command.get_profiling_info(_START) + offset_ns
+            end_ns = command.get_profiling_info(_END) + offset_ns
+            spans.append((scope, start_ns, end_ns if end_ns > start_ns else start_ns, place))
+        return spans
 
     def keep_time(self, *, force: bool = False) -> None:
         if force or time.perf_counter_ns() - self._offset.taken_ns > _PROBE_EVERY_NS:
