@@ -115,6 +115,16 @@ def test_threads_and_tasks_keep_their_own_work(card):
     assert read(recording.profile)[1] == {step: card.work_ns(step) for step in ("conv", "relu", "product")}
 
 
+def test_inferences_that_launch_nothing_do_not_pile_up(card, monkeypatch):
+    monkeypatch.setattr(clock, "_MOST_WAITING", 10)
+    monkeypatch.setattr(clock, "start_thread", lambda target, _name: target())
+    with wlprof.record() as recording:
+        for _ in range(25):
+            infer(card, [])
+        assert len(recording._capture.tickets) == 3
+    assert read(recording.profile)[0]["inferences"] == 25
+
+
 def test_events_with_no_inference(card):
     card.finishes_at_once = True
     with wlprof.record() as recording, wlprof.event("mine"):

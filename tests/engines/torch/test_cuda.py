@@ -151,10 +151,11 @@ def test_backward_kernels_go_to_their_modules():
     net = nn.Sequential(nn.Linear(4096, 4096), nn.ReLU(), nn.Linear(4096, 4096)).cuda()
     optimizer, x = torch.optim.SGD(net.parameters()), torch.ones(4096, 4096, device="cuda")
     with wlprof.instrument(net), wlprof.record() as recording:
-        for _ in range(5):
+        for _ in range(7):
             net(x).mean().backward()
             optimizer.step()
-    report, rows, _ = read(recording.profile, skip=1)
+    # The second step is the first to add to a gradient, and so still loads kernels.
+    report, rows, _ = read(recording.profile, skip=3)
     # The second layer has two products in its backward pass, and the first only one.
     assert rows["2"]["backward_ns"] == pytest.approx(2 * rows["0"]["backward_ns"], rel=0.2)
     assert rows["0"]["backward_ns"] == pytest.approx(rows["0"]["time_ns"] / 2, rel=0.2)

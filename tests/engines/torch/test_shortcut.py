@@ -129,7 +129,8 @@ def test_another_librarys_wrapper_is_never_skipped(monkeypatch, name):
 
 
 @SAMPLES
-def test_it_keeps_nothing_alive(sample):
+def test_it_keeps_nothing_alive(monkeypatch, sample):
+    monkeypatch.setattr("wlprof.recorder.cuda.is_in_use", lambda: False)  # whose clock holds on to inferences
     net, x = Net().requires_grad_(False), torch.ones(2, 4)
     with wlprof.instrument(net), wlprof.record(sample=sample):
 

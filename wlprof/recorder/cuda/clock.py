@@ -18,6 +18,7 @@ from wlprof.recorder.cuda.rivals import make_way_for_pytorch
 from wlprof.recorder.waiting import start_thread
 
 _MOST_QUEUED = 100_000  # records. A recording in memory has no thread that would collect them before its end
+_MOST_WAITING = 2000  # inferences, of about 2 KB each, which may have launched nothing
 _POLL_S = 0.005
 
 
@@ -75,8 +76,9 @@ class Clock:
                     break
                 time.sleep(_POLL_S)
 
-    def collect_if_full(self) -> None:
-        if buffers.count_queued() > _MOST_QUEUED and not self._has_helper:
+    def collect_if_full(self, waiting: int) -> None:
+        """`waiting` is how many inferences the caller holds back."""
+        if (waiting > _MOST_WAITING or buffers.count_queued() > _MOST_QUEUED) and not self._has_helper:
             self._has_helper = True
             start_thread(self._help, "wlprof-cuda")
 

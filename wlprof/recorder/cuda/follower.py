@@ -85,7 +85,7 @@ class Follower:
         if inference.end_ns == _NEVER_NS:
             inference.end_ns = time.perf_counter_ns()
             self._clock.want(-1)
-            self._clock.collect_if_full()
+            self._clock.collect_if_full(len(self._waiting))
 
     def see(self, lane: Lane, inference: Followed | None) -> None:
         """What the calling thread's task launches from now on belongs to this lane."""
