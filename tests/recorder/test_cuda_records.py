@@ -152,6 +152,22 @@ def test_a_replayed_graph_goes_to_the_events_that_were_open_at_capture(card):
     assert (len(device_ns), "replay" in device_ns, codes) == (2, False, {"graph_kernels"})
 
 
+@pytest.mark.parametrize("sees_replays", [True, False])
+def test_unsampled_replays_do_not_lengthen_the_sampled_ones(card, monkeypatch, tmp_path, sees_replays):
+    """Where another profiler has the subscription, the first replay is known too late, and is counted as lost."""
+    card.finishes_at_once, card.sees_replays = True, sees_replays
+    monkeypatch.setattr("wlprof.recorder.sampling._random.random", iter([0, 1, 1] * 3).__next__)
+    with wlprof.record(to=tmp_path, sample=0.5) as recording:
+        for _ in range(3):
+            for _ in range(3):
+                infer(card, ["replay"])
+            recording.flush()
+        assert card.is_on
+    report, device_ns, _ = read(tmp_path)
+    assert (sum(device_ns.values()), card.is_on) == (card.work_ns("replay"), False)
+    assert (report["inferences"], report["events_lost"] > 0) == (2 + sees_replays, not sees_replays)
+
+
 def test_dropped_records_are_counted_and_spoil_only_those_that_wait(card, tmp_path):
     card.finishes_at_once = True
     with wlprof.record(to=tmp_path) as recording:

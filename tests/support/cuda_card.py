@@ -11,35 +11,54 @@ from pathlib import Path
 
 from wlprof.recorder.cuda import buffers
 from wlprof.recorder.cuda.cupti import Cupti, Drained
-from wlprof.recorder.cuda.records import CLONE, DRIVER_CALL, NODE, RECORD, RUNTIME_CALL, SWITCH, Record
+from wlprof.recorder.cuda.records import (
+    CLONE,
+    DRIVER_CALL,
+    KERNEL,
+    NODE,
+    RECORD,
+    RUNTIME_CALL,
+    SWITCH,
+    Record,
+)
 
 CAPTURED = Path(__file__).with_name("cuda_records.json")
 _ON_HOST = (DRIVER_CALL, RUNTIME_CALL, NODE, CLONE)
 
 
 class Card:
-    """`play` makes a captured step's calls now. Its work runs after all earlier work, and comes after `finish`."""
+    """`play` makes a captured step's calls now. Its work runs after all earlier work, and comes after `finish`.
+
+    As on the real one, a replay while it is off moves the ends in the records of earlier replays.
+    """
 
     def __init__(self):
         self.captured = json.loads(CAPTURED.read_text())
         self.call_names = {(kind, number): name for kind, number, name in self.captured["calls"]}
         self.is_on, self.dropped, self.finishes_at_once = False, 0, False
         self._ready, self._running, self._since_ns = [], [], None
-        self._free_ns = self._correlation = 0
+        self._free_ns = self._correlation = self._switched_off_ns = 0
+        self.sees_replays, self._listens, self._ran_graph = True, False, False
 
     def play(self, step):
         records = [Record(*fields) for fields in self.captured["steps"][step]]
         thread, task = buffers.identify_caller()
         self._ready.append(Record(SWITCH, 0, time.perf_counter_ns(), 0, 0, thread, 0, 0, task, 0))
         self._correlation += 10**6
+        if step == "replay" and not self.is_on:
+            self._running = [
+                one._replace(end_ns=one.end_ns + 10**9 * bool(one.detail)) for one in self._running
+            ]
+        self._ran_graph |= step == "replay" and self.is_on and self.sees_replays
+        is_on = self.is_on and self._listens
         for record in records:
             record = record._replace(correlation=record.correlation + self._correlation)
             now_ns = time.perf_counter_ns()
-            if record.kind in _ON_HOST and (self.is_on or record.kind in (NODE, CLONE)):
+            if record.kind in _ON_HOST and (is_on or record.kind in (NODE, CLONE)):
                 self._ready.append(
                     record._replace(start_ns=now_ns, end_ns=time.perf_counter_ns(), place=thread)
                 )
-            elif self.is_on:
+            elif is_on:
                 start_ns = max(now_ns, self._free_ns)
                 self._free_ns = start_ns + record.end_ns - record.start_ns
                 self._running.append(record._replace(start_ns=start_ns, end_ns=self._free_ns))
@@ -59,6 +78,13 @@ class Card:
 
     def switch(self, on):
         self.is_on = on
+        self._switched_off_ns = self._switched_off_ns if on else time.perf_counter_ns()
+
+    def listen(self, on):
+        self._listens = on
+
+    def has_run_graph(self):
+        return self._ran_graph
 
     def drain(self, *, flush=True, force=False):
         if self.finishes_at_once:
@@ -69,7 +95,9 @@ class Card:
         records, self._ready, dropped, self.dropped = self._ready, [], self.dropped, 0
         symbols = {int(number): name.encode() for number, name in self.captured["symbols"].items()}
         whole_until_ns = (self._since_ns or time.perf_counter_ns()) * flush
-        return Drained(b"".join(RECORD.pack(*record) for record in records), symbols, dropped, whole_until_ns)
+        self._ran_graph |= any(record.kind == KERNEL and record.detail for record in records)
+        data = b"".join(RECORD.pack(*record) for record in records)
+        return Drained(data, symbols, dropped, whole_until_ns, self._switched_off_ns)
 
     @contextmanager
     def watching_nodes(self):
@@ -104,6 +132,7 @@ def capture(path):
                 eager[step]()
                 keep(f"capture {step}", flush=False)
         keep("instantiate", flush=False)
+    cupti.listen(True)
     for step, call in (eager | {"replay": graph.replay}).items():
         cupti.switch(True), call(), cupti.switch(False), torch.cuda.synchronize()
         keep(step)

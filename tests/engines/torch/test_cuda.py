@@ -135,6 +135,36 @@ def test_a_graphs_kernels_go_to_the_modules_that_were_open_at_capture(net, x, tm
     assert "graph_kernels" not in codes
 
 
+def test_unsampled_replays_do_not_lengthen_the_sampled_ones(net, x):
+    with wlprof.instrument(net):
+        graph, found = capture(lambda: net(x)), []
+        for sample, replays in ((0.3, 40), (1, 3)):
+            with wlprof.record(sample=sample) as recording:
+                for _ in range(replays):
+                    graph.replay()
+            found.append(read(recording.profile)[1]["2"]["device_ns"])
+            assert recording.events_lost == 0
+    assert found[0] == pytest.approx(found[1], rel=0.05)
+
+
+def test_sampling_on_threads_that_wait_for_the_device(x):
+    def serve(kernels):
+        with torch.cuda.stream(stream := torch.cuda.Stream()):
+            for _ in range(100):
+                with wlprof.inference(f"{kernels}"), wlprof.event("spin"):
+                    for _ in range(kernels):
+                        torch.cuda._sleep(CYCLES // 20)
+                    stream.synchronize()
+
+    with wlprof.record(sample=0.3) as recording:
+        threads = [threading.Thread(target=serve, args=[kernels]) for kernels in (1, 2, 3)]
+        [thread.start() for thread in threads], [thread.join() for thread in threads]
+    for kernels in (1, 2, 3):
+        report, rows, _ = read(recording.profile, where={"name": f"{kernels}"}, by="kernel")
+        spins = next(row for name, row in rows.items() if "spin_kernel" in name)
+        assert spins["calls"] == kernels * report["inferences"] > 0
+
+
 def test_a_graph_that_was_captured_unseen_has_a_row_for_each_kernel(net, x):
     graph = capture(lambda: net(x))
     with wlprof.record() as recording, wlprof.inference("net"), wlprof.event("replay"):

@@ -31,6 +31,7 @@ typedef struct {
 #define BUFFER_BYTES (256 * 1024)
 #define MOST_QUEUED (1 << 20)
 #define NAME_BUCKETS 4096
+#define UNWANTED_PLACES (1 << 18)
 
 typedef struct Buffer {
     struct Buffer *next;
@@ -46,11 +47,15 @@ typedef struct Name {
 
 static int (*next_record)(uint8_t *buffer, size_t size, uint8_t **record);
 static int (*find_node_id)(void *node, uint64_t *id);
-static atomic_int follows_tasks, system_thread_ids, generation;
+static atomic_int follows_tasks, system_thread_ids, generation, listening, ran_graph;
 static _Thread_local struct {
     uint64_t task;
     int generation;
+    int64_t call_start_ns; /* 0 outside a call that is to be queued */
 } here;
+
+/* The correlations of recent calls whose work is timed only because CUPTI has to stay on. It is not queued. */
+static _Atomic uint32_t unwanted[UNWANTED_PLACES];
 
 /* Buffers have a lock of their own, so that a launch never waits while another buffer is being read. */
 static pthread_mutex_t lent_lock = PTHREAD_MUTEX_INITIALIZER, queue_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -116,19 +121,24 @@ static void push_alone(Record record) {
 #define U32(offset) (*(const uint32_t *)(from + (offset)))
 #define U64(offset) (*(const uint64_t *)(from + (offset)))
 
+static void push_work(Record work) {
+    if (work.detail) ran_graph = 1;
+    if (!ran_graph || unwanted[work.correlation % UNWANTED_PLACES] != work.correlation) push(work);
+}
+
 static void read_record(const uint8_t *from) {
     uint32_t kind = U32(0);
     if (kind == DRIVER_CALL || kind == RUNTIME_CALL) /* CUpti_ActivityAPI */
         push((Record){kind, U32(4), U64(8), U64(16), U32(32), U32(28), .status = U32(36)});
     else if (kind == KERNEL) /* CUpti_ActivityKernel9 to 13 */
-        push((Record){kind, number_name((const char *)(uintptr_t)U64(104)), U64(16), U64(24), U32(92), U32(48),
-                      U32(40), .detail = U64(144)});
+        push_work((Record){kind, number_name((const char *)(uintptr_t)U64(104)), U64(16), U64(24), U32(92), U32(48),
+                           U32(40), .detail = U64(144)});
     else if (kind == COPY || kind == FILL) /* CUpti_ActivityMemcpy5 to 7, and Memset4 and 5 */
-        push((Record){kind, kind == COPY ? U32(4) & 0xFFFFFF : 0, U64(16), U64(24), U32(44), U32(40), U32(32),
-                      .detail = U64(64), .bytes = U64(8)});
+        push_work((Record){kind, kind == COPY ? U32(4) & 0xFFFFFF : 0, U64(16), U64(24), U32(44), U32(40), U32(32),
+                           .detail = U64(64), .bytes = U64(8)});
     else if (kind == PEER_COPY) /* CUpti_ActivityMemcpyPtoP4 and 5 */
-        push((Record){COPY, U32(4) & 0xFFFFFF, U64(16), U64(24), U32(60), U32(40), U32(32), .detail = U64(72),
-                      .bytes = U64(8)});
+        push_work((Record){COPY, U32(4) & 0xFFFFFF, U64(16), U64(24), U32(60), U32(40), U32(32), .detail = U64(72),
+                           .bytes = U64(8)});
 }
 
 static void lend_buffer(uint8_t **data, size_t *size, size_t *most_records) {
@@ -201,14 +211,20 @@ static void see_node(uint32_t event, void *const *data) {
         push_alone(record);
 }
 
-/* `from` is a CUpti_CallbackData. It comes as a call begins and as it returns, and has a word for us to use between. */
+/* `from` is a CUpti_CallbackData. It comes as a call begins and as it returns. */
 static void see_call(uint32_t function, const uint8_t *from) {
-    uint64_t *start_ns = (uint64_t *)(uintptr_t)U64(56);
-    if (U32(0) == 0) {
-        *start_ns = now_ns();
-    } else {
-        push_alone((Record){DRIVER_CALL, function, *start_ns, read_clock(), U32(64), thread_id()});
+    static const char replay[] = "cuGraphLaunch";
+    if (U32(0) != 0) {
+        if (here.call_start_ns)
+            push_alone((Record){DRIVER_CALL, function, here.call_start_ns, read_clock(), U32(64), thread_id()});
+        here.call_start_ns = 0;
+        return;
     }
+    const char *name = (const char *)(uintptr_t)U64(8);
+    int wanted = listening;
+    if (wanted && name && !strncmp(name, replay, sizeof(replay) - 1)) ran_graph = 1;
+    if (ran_graph) atomic_store_explicit(&unwanted[U32(64) % UNWANTED_PLACES], wanted ? 0 : U32(64), memory_order_relaxed);
+    here.call_start_ns = wanted ? now_ns() : 0;
 }
 
 static void see_event(void *Py_UNUSED(ours), int domain, uint32_t event, void *data) {
@@ -235,10 +251,20 @@ static PyObject *connect_to(PyObject *Py_UNUSED(module), PyObject *args) {
 
 static PyObject *disconnect(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored)) {
     follows_tasks = 0;
+    for (size_t place = 0; ran_graph && place < UNWANTED_PLACES; place++) unwanted[place] = 0; /* ids may restart */
     pthread_mutex_lock(&lent_lock);
     for (Buffer *buffer = lent; buffer; buffer = buffer->next) buffer->lent_ns = INT64_MAX;
     pthread_mutex_unlock(&lent_lock);
     Py_RETURN_NONE;
+}
+
+static PyObject *listen_to_calls(PyObject *Py_UNUSED(module), PyObject *on) {
+    listening = on == Py_True;
+    Py_RETURN_NONE;
+}
+
+static PyObject *has_run_graph(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored)) {
+    return PyBool_FromLong(ran_graph);
 }
 
 static PyObject *drain(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored)) {
@@ -304,6 +330,8 @@ static PyObject *has_context(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ig
 static PyMethodDef methods[] = {
     {"connect", connect_to, METH_VARARGS, NULL},
     {"disconnect", disconnect, METH_NOARGS, NULL},
+    {"listen", listen_to_calls, METH_O, NULL},
+    {"has_run_graph", has_run_graph, METH_NOARGS, NULL},
     {"drain", drain, METH_NOARGS, NULL},
     {"identify_caller", identify_caller, METH_NOARGS, NULL},
     {"count_queued", count_queued, METH_NOARGS, NULL},

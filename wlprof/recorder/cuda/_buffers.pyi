@@ -10,6 +10,12 @@ def connect(next_record: int, find_node_id: int, system_thread_ids: bool, /) -> 
 def disconnect() -> None:
     """The callbacks stay safe to call, but no longer look at Python. Buffers still lent are no longer awaited."""
 
+def listen(on: bool, /) -> None:
+    """Whether to queue the calls that begin from now on. Once a graph has run, their work is left out with them."""
+
+def has_run_graph() -> bool:
+    """Whether CUPTI has ever timed the replay of a CUDA graph in this process."""
+
 def drain() -> tuple[bytes, dict[int, bytes], int, int]:
     """Takes the queue, as `records.RECORD`; the new kernel names, by number; and how many records did not fit.
 

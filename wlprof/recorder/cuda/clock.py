@@ -39,7 +39,11 @@ class Clock:
         """Counts one more or one fewer reason to be on. Returns whether it is."""
         with self._switching:
             self._wanted += change
-            if (wanted := self._wanted > 0 and self.obstacle is None) != self._on and not self._capturing:
+            self._cupti.listen(self._wanted > 0)
+            # Off, later replays of a graph would spoil the records that recordings still wait for.
+            must_stay_on = self._on and bool(self._followers) and self._cupti.has_run_graph()
+            wanted = (self._wanted > 0 or must_stay_on) and self.obstacle is None
+            if wanted != self._on and not self._capturing:
                 try:
                     self._connect()
                     self._cupti.switch(wanted)
@@ -84,6 +88,7 @@ class Clock:
 
     def remove(self, follower: Follower) -> None:
         self._followers = [other for other in self._followers if other is not follower]
+        self.want(0)
 
     @contextmanager
     def watching_nodes(self) -> Iterator[None]:

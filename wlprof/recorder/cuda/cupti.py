@@ -1,6 +1,12 @@
 """`Cupti`: NVIDIA's profiling library, through ctypes.
 
-Never call cuptiFinalize: with a captured graph alive, the program then dies with a launch failure.
+Three of its habits, all seen with CUDA 13.0, shape this code:
+
+- After cuptiFinalize, a program with a captured graph alive dies with a launch failure. It is never called.
+- If the callback for a function is switched while another thread is inside that function, the process may crash, or
+  that thread's later launches all get one correlation. So callbacks go on once, and `_buffers.c` ignores them.
+- A graph that was replayed while it was on goes on writing its end times to the same records after it is switched
+  off. So `Clock` leaves it on once a graph has run.
 """
 
 import ctypes
@@ -33,6 +39,8 @@ class Drained(NamedTuple):
     dropped: int
     whole_until_ns: int
     """Every call that began before this, and all the work that it launched, has now been given."""
+    switched_off_ns: int = 0
+    """When that last happened. The times of a graph that was launched earlier cannot be trusted."""
 
 
 class Cupti:
@@ -47,7 +55,7 @@ class Cupti:
         self.call_names = dict(self._list_calls())
         """By kind and id, the functions that launch work or wait for it."""
         self._subscriber: ctypes.c_void_p | None = None
-        self._refusal = ""
+        self._refusal, self._switched_off_ns = "", 0
 
     def connect(self) -> None:
         """Makes us its client. It has only one."""
@@ -63,6 +71,10 @@ class Cupti:
             self._subscriber = subscriber
         except Error as error:  # torch.profiler keeps the one subscription after it has stopped
             self._refusal = f"another profiler has been used in this process ({error})"
+            return
+        for kind, number in self.call_names:
+            if kind == DRIVER_CALL:  # the runtime's calls end in these
+                self._library.cuptiEnableCallback(1, subscriber, _DOMAINS[kind], number)
 
     def disconnect(self) -> None:
         if self._subscriber is not None:
@@ -77,10 +89,16 @@ class Cupti:
         """
         for kind in (*_WORK_KINDS, *(_DOMAINS if self._subscriber is None else ())):
             self._call("ActivityEnable" if on else "ActivityDisable", kind)
-        if self._subscriber is not None:
-            for kind, number in self.call_names:
-                if kind == DRIVER_CALL:  # the runtime's calls end in these
-                    self._library.cuptiEnableCallback(on, self._subscriber, _DOMAINS[kind], number)
+        if not on:
+            self._switched_off_ns = time.perf_counter_ns()
+
+    def listen(self, on: bool) -> None:
+        """Whether calls are wanted, and their work. That is cheap to change, and CUPTI knows nothing of it."""
+        buffers.listen(on)
+
+    def has_run_graph(self) -> bool:
+        """Without the subscription, that is known only once its records have come."""
+        return buffers.has_run_graph()
 
     def drain(self, *, flush: bool = True, force: bool = False) -> Drained:
         """It does not wait for the device. With `force`, work that has not ended comes too, with no times."""
@@ -89,7 +107,8 @@ class Cupti:
             self._call("ActivityFlushAll", int(force))
             self._library.cuptiActivityGetNumDroppedRecords(None, 0, ctypes.byref(dropped))
         records, symbols, unqueued, oldest_ns = buffers.drain()
-        return Drained(records, symbols, dropped.value + unqueued, min(now_ns, oldest_ns) if flush else 0)
+        whole_until_ns = min(now_ns, oldest_ns) if flush else 0
+        return Drained(records, symbols, dropped.value + unqueued, whole_until_ns, self._switched_off_ns)
 
     @contextmanager
     def watching_nodes(self) -> Iterator[None]:

@@ -97,13 +97,13 @@ class Follower:
 
     def collect(self, deadline_s: float | None) -> None:
         """With a deadline the recording is ending."""
-        if deadline_s is not None and self._holds_clock:
-            self._holds_clock = False
-            self._clock.want(-1)
         if self._waiting or self._sightings or self._holds_clock or deadline_s is not None:
             self._clock.collect(deadline_s=deadline_s)
         if deadline_s is not None:
             self._clock.remove(self)
+            if self._holds_clock:
+                self._holds_clock = False
+                self._clock.want(-1)
 
     def take(self, launched: Sequence[Launched], lost: int, whole_until_ns: int) -> None:
         for thread, groups in itertools.groupby(launched, operator.attrgetter("thread")):
@@ -112,7 +112,9 @@ class Follower:
             for group in groups:
                 self._take_group(group, sightings, np.searchsorted(seen_ns, group.returned_ns, "right"))
         if lost:
-            self._lose("CUPTI had no room for some records of CUDA kernels, or they had not ended.", lost)
+            self._lose(
+                "Some CUDA kernels had not ended, or CUPTI had no room or no sound times for them.", lost
+            )
         for inference in list(self._waiting):
             if inference.end_ns < whole_until_ns:
                 del self._waiting[inference]

@@ -87,14 +87,16 @@ class Pairing:
         correlations, firsts = np.unique(calls["correlation"], return_index=True)
         is_paired = np.isin(work["correlation"], correlations)
         launchers = firsts[np.searchsorted(correlations, work["correlation"][is_paired])]
+        paired = work[is_paired]
+        is_sound = (paired["detail"] == 0) | (calls["end_ns"][launchers] > drained.switched_off_ns)
         is_wait = np.isin(_join(new_calls["kind"], new_calls["name"]), self._waiting)
         waits = len(self._calls) + np.flatnonzero(is_wait)
-        done = np.concatenate([calls[waits], work[is_paired]])
-        launched = list(self._group_by_task(done, calls, np.concatenate([waits, launchers])))
+        done = np.concatenate([calls[waits], paired[is_sound]])
+        launched = list(self._group_by_task(done, calls, np.concatenate([waits, launchers[is_sound]])))
 
         self._calls, self._work = calls, work[~is_paired]
         self._forget_before(drained.whole_until_ns)
-        return launched, drained.dropped + int(np.count_nonzero(is_work & ~is_timed))
+        return launched, drained.dropped + int((is_work & ~is_timed).sum() + (~is_sound).sum())
 
     def _keep_context(self, records: Records) -> None:
         """The records that are neither calls nor work."""
