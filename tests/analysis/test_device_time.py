@@ -130,6 +130,18 @@ def test_a_gap_in_every_inference_is_blamed_on_its_host_code_and_not_on_the_batc
     assert "larger batch" not in text
 
 
+@pytest.mark.parametrize(("later_gap_ns", "expected"), [(10, set()), (200, {"launch_bound"})])
+def test_a_cold_first_inference_is_noted_and_does_not_make_the_rest_launch_bound(later_gap_ns, expected):
+    b = Builder()
+    for place, gap_ns in enumerate([5000, *[later_gap_ns] * 3]):
+        start_ns = 10_000 * place
+        run = b.inference(start_ns, gap_ns)
+        head = b.span("head", start_ns, gap_ns, parent=run, backend="cuda:0", module="head")
+        kernel(b, head, start_ns + gap_ns, start_ns + gap_ns, 100)
+    found = report(b.build())
+    assert (codes(found) & {"launch_bound"}, "looks_like_warmup" in codes(found, "notes")) == (expected, True)
+
+
 def test_neither_layers_on_the_cpu_nor_profiling_make_a_run_launch_bound():
     for profile in (with_a_gap("cpu"), with_a_gap(None, unprofiled_ns=(250,))):
         found = report(profile)

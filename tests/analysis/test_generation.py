@@ -8,6 +8,7 @@ import pytest
 import wlprof
 from tests.support.cli import invoke
 from tests.support.generation import BLOCKS, SAMPLING_NS, pass_ns, record_loops
+from tests.support.profiles import DEVICE, Builder
 from wlprof.analysis.accounting.selection import keep_selected
 from wlprof.analysis.accounting.where import Where
 from wlprof.readers import large_folder
@@ -24,6 +25,19 @@ def test_a_labelled_loop_has_exact_tokens_and_times():
     assert found["per_token_ns"] == pass_ns(1, 18) + SAMPLING_NS
     assert found["outside_model_ns"] == 20 * SAMPLING_NS
     assert found["steps"] == [{"name": "sampling", "time_ns": 20 * SAMPLING_NS}]
+
+
+def test_a_step_is_outside_the_model_only_once_the_device_has_done_the_pass():
+    b = Builder()
+    request = b.inference(0, 200, labels={"phase": "generate"})
+    for start_ns, phase in ((0, "prefill"), (100, "decode")):
+        one = b.inference(start_ns, 20, labels={"phase": phase, "tokens": 1}, parent=request)
+        b.spans[one]["inference"] = request
+        b.span("gemm", start_ns + 5, 45, track=DEVICE, kind="kernel", cause=one, launched_ns=start_ns + 5)
+        b.span("logits processors", start_ns + 20, 10, parent=request, kind="scope")
+        b.span("sampling", start_ns + 30, 60, parent=request, kind="scope")
+    found = figures(b.build())
+    assert (found["outside_model_ns"], found["steps"]) == (100, [{"name": "sampling", "time_ns": 80}])
 
 
 def test_loops_with_no_inference_around_them_end_with_their_last_pass():

@@ -132,6 +132,22 @@ def test_events_with_no_inference(card):
     assert read(recording.profile)[1] == {"mine": card.work_ns("conv")}
 
 
+def test_live_events_with_no_inference_wait_for_their_work(card, tmp_path):
+    with wlprof.record(to=tmp_path) as recording:
+        with wlprof.event("late"):
+            card.play("conv")
+        recording.flush(), recording.flush(), card.finish()
+        with wlprof.event("open"):
+            card.play("relu")
+            card.finish(), recording.flush()
+        assert read(tmp_path)[1] == {"late": card.work_ns("conv")}
+        with wlprof.event("last"):
+            card.play("product")
+        card.finishes_at_once = True
+    steps = {"late": "conv", "open": "relu", "last": "product"}
+    assert read(tmp_path)[1] == {name: card.work_ns(step) for name, step in steps.items()}
+
+
 def test_a_replayed_graph_goes_to_the_events_that_were_open_at_capture(card):
     card.finishes_at_once, graph = True, threading.Event()  # any object stands for it
     with wlprof.record() as recording:

@@ -46,10 +46,16 @@ def _launched_by_graphs(measured: Measured) -> Iterator[Note]:
     replayed = np.array([FROM_GRAPH in w.attributes for w in measured.profile.workloads], bool)
     totals = measured.charged(True).totals
     if replayed_ns := totals["device_ns"][replayed[totals["workload"]]].sum():
+        remedy = (
+            "Profile without the graph to see layers."
+            if any("file" in process.attributes for process in measured.profile.processes)
+            else "A forward pass gets its layers if the graph is captured while the model is instrumented: "
+            "with reduce-overhead, that is in its first few calls."
+        )
         yield Note(
             Code.GRAPH_KERNELS,
             f"A graph launched {replayed_ns / totals['device_ns'].sum():.0%} of the device's work, and the trace "
-            "names no layer for it, so each of those kernels is a row. Profile without the graph to see layers.",
+            f"names no layer for it, so each of those kernels is a row. {remedy}",
         )
 
 

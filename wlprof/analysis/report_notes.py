@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from wlprof.analysis.accounting.clock_step import ShortCalls
+from wlprof.analysis.accounting.cold import measure_cold_start
 from wlprof.analysis.accounting.figures import processes_of
 from wlprof.analysis.accounting.measured import Measured
 from wlprof.analysis.accounting.sections import Sections
@@ -18,7 +19,6 @@ from wlprof.data.spans import UNKNOWN
 from wlprof.data.tables import Note, Process
 from wlprof.data.units import amount, duration
 
-_COLD_FACTOR = 1.25
 _UNEQUAL_WORK = 1.1
 _LISTED = 3  # examples named in one note
 
@@ -152,21 +152,23 @@ def _range_of_work(measured: Measured) -> tuple[float, float] | None:
 
 
 def cold_start(measured: Measured) -> Iterator[Note]:
-    """Other tools do not mark warm-up, so their first run counts unless the user leaves it out."""
-    foreign = any("file" in process.attributes for process in measured.profile.processes)
-    if not foreign or measured.averaged or measured.selection.warmups or UNKNOWN in measured.duration_ns:
-        return
-    starts = np.flatnonzero(np.diff(measured.selection.process[measured.runs])) + 1
-    factors = [
-        runs[0] / typical
-        for runs in np.split(measured.duration_ns, starts)
-        if len(runs) >= 3 and (typical := np.median(runs[1:])) and runs[0] > np.percentile(runs[1:], 90)
-    ]
-    if (factor := max(factors, default=0)) >= _COLD_FACTOR:
+    """Other tools do not mark warm-up, so their first run counts unless the user leaves it out.
+
+    So does that of an instrumented model, which on a GPU is many times as long as the rest for being described.
+    """
+    profile = measured.profile
+    foreign = any("file" in process.attributes for process in profile.processes)
+    recorded = not foreign and not any(process.was_run for process in profile.processes)
+    instrumented = recorded and any(
+        w.module is not None and (w.backend or "").startswith("cuda") for w in profile.workloads
+    )
+    cold = measure_cold_start(measured, same_inputs=instrumented) if foreign or instrumented else None
+    if cold is not None:
+        ours = ", and wlprof describes each layer as it first runs" * instrumented
         yield Note(
             Code.LOOKS_LIKE_WARMUP,
-            f"The first inference took {factor:.1f} times as long as the median of the rest, so it may be warm-up. "
-            "It is counted; --skip 1 leaves it out.",
+            f"The first inference took {cold.factor:.1f} times as long as the median of the rest, so it may be "
+            f"warm-up{ours}. It is counted; --skip 1 leaves it out.",
         )
 
 

@@ -59,7 +59,7 @@ class Code(StrEnum):
     SELECTED_INFERENCES = auto()
     """A filter left some inferences out."""
     LOOKS_LIKE_WARMUP = auto()
-    """The first inference in another tool's file is much slower than the rest, and is counted."""
+    """The first inference of another tool's file, or of modules on CUDA, is much slower than the rest, and counts."""
     STARVED = auto()
     """The run often waited for a core, so its times are too long and no layer is called slow."""
     UNDER_CLOCK_STEP = auto()

@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 from wlprof.data.spans import NONE, Mask, Spans
 from wlprof.recorder import layout
 from wlprof.recorder.collect import RECORD, Batch, compacted, has_flag, joined, match_tickets, rows_at
+from wlprof.recorder.launches import find_launchers
 
 
 @dataclass
 class Holdback:
     """An open inference's spans wait until it ends and its tickets are closed, within `limit_bytes`. Any other span
-    waits for one flush.
+    waits for one flush, and for the device work that it may have launched.
 
     If a span's children leave without it, its self time would be too long, so it is marked partial.
     """
@@ -27,8 +28,16 @@ class Holdback:
     def held_bytes(self) -> int:
         return _size_bytes(self._held)
 
-    def release(self, new: Batch, open_inferences: list[int], *, everything: bool = False) -> Batch:
-        """`open_inferences` has the id of each inference that no earlier call released."""
+    def release(
+        self,
+        new: Batch,
+        open_inferences: list[int],
+        *,
+        everything: bool = False,
+        awaited_ns: int | None = None,
+    ) -> Batch:
+        """`open_inferences` has the id of each inference that no earlier call released. Device work that was
+        launched outside any inference has not all come from the time `awaited_ns` on."""
         batch = joined([self._held, new])
         tickets, spoiled = match_tickets(batch.records)
         self._parted.update(spoiled.tolist())
@@ -46,7 +55,14 @@ class Holdback:
         orphan = (records["link"] != 0) & ~has_flag(records, layout.CAUSED) & (parent == NONE)
         outside = ~head & (inference == 0)
         waiting = in_open
-        if (holds := outside & (tickets | (orphan & fresh))).any():
+        holds = outside & (tickets | (orphan & fresh))
+        if awaited_ns is not None:
+            late = has_flag(records, layout.LATE)
+            launches = np.flatnonzero(outside & late & has_flag(records, layout.MARK))
+            parent[launches] = find_launchers(compacted(batch, order).records, parent, launches)
+            holds[launches] = fresh[launches] & (parent[launches] == NONE)  # its span may still be open
+            holds |= outside & ~late & (records["end_ns"] >= awaited_ns)
+        if holds.any():
             top = Spans.build(np.zeros(len(ids)), parent=parent).nearest(parent == NONE)
             waiting = in_open | (outside & np.isin(top, top[holds]))
         self._held = compacted(Batch(records, batch.events, batch.tracks), waiting)

@@ -21,13 +21,14 @@ def place_launches(records: NDArray[Any], link: Ints) -> tuple[Ints, Ints]:
     launched = (flags & (CAUSED | MARK) == CAUSED) & (from_mark | np.append(from_mark, False)[link])
     launched_ns = np.where(launched, records["end_ns"][link], UNKNOWN)
     target, marks = link.copy(), np.flatnonzero(is_mark)
-    found = _find_innermost(records, np.where(flags & CAUSED, NONE, link), marks)
+    found = find_launchers(records, link, marks)
     target[marks] = np.where(found == NONE, link[marks], found)
     return np.where(from_mark, target[link], link), launched_ns
 
 
-def _find_innermost(records: NDArray[Any], parent: Ints, marks: Ints) -> Ints:
+def find_launchers(records: NDArray[Any], link: Ints, marks: Ints) -> Ints:
     """The last span to have begun on a mark's track, or else the nearest around that one which had not ended."""
+    parent = np.where(records["lane_flags"] & CAUSED, NONE, link)
     track, end_ns = records["lane_flags"] >> FLAG_BITS, records["end_ns"]
     rows = np.concatenate([np.flatnonzero(records["lane_flags"] & (MARK | LATE) == 0), marks])
     is_span = np.arange(len(rows)) < len(rows) - len(marks)

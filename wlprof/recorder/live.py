@@ -176,9 +176,11 @@ class _Flusher:
     def _make_part(self, even_if_empty: bool, *, everything: bool) -> Part | None:
         log, tallies = self.capture.log, self.capture.tallies
         unkept = [tallies.popleft() for _ in range(len(tallies))] if tallies else []
+        awaited_ns = None if (follower := self.capture.follower) is None else follower.awaited_ns
         batch = Batch.of(*log.drain())
         if len(batch.records) or self._holdback.held_bytes:
-            batch = self._holdback.release(batch, list(self._heads.copy()), everything=everything)
+            heads = list(self._heads.copy())
+            batch = self._holdback.release(batch, heads, everything=everything, awaited_ns=awaited_ns)
         for mark in find_open_tickets(batch.records).tolist():
             if (stub := self.capture.tickets.get(mark)) is not None:
                 stub.give_up("had not come when the memory limit was reached")

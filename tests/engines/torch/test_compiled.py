@@ -338,6 +338,22 @@ def test_a_wrapper_from_cuda(with_comments):
     assert found == expected
 
 
+def test_attentions_softmax_is_its_own_though_it_makes_its_callers_mask():
+    from wlprof.engines.torch.compiled.origins import find_origins
+    from wlprof.engines.torch.compiled.traced import INPUT, Node
+    from wlprof.engines.torch.compiled.wrapper import Site, Wrapper
+
+    x, mask = Node("x", INPUT), Node("mask", "ge")
+    attention = Node("attention", "scaled_dot_product_attention", (0, 1), ("attention",))
+    sites = [
+        Site("bmm", False, 1, ("attention",), inputs={0}),
+        Site("triton_per_fused__safe_softmax_ge_0", True, 2, ("mask", "attention"), producers={0}),
+        Site("bmm", False, 3, ("attention",), inputs={0}, producers={1}, gives_output=True),
+    ]
+    softmax = find_origins(Wrapper({}, sites, 1, False), [x, mask, attention])[1]
+    assert (softmax.main, softmax.nodes, softmax.assists) == (attention, (mask, attention), True)
+
+
 @needs_gpu
 @pytest.mark.parametrize("breaks", [False, True])
 @pytest.mark.parametrize("mode", [None, "reduce-overhead"])

@@ -2,6 +2,7 @@
 
 import statistics
 
+from wlprof.analysis.accounting.cold import measure_cold_start
 from wlprof.analysis.accounting.device import GAPS_EXAMINED
 from wlprof.analysis.accounting.device_time import DeviceTime
 from wlprof.analysis.accounting.figures import processes_of
@@ -21,7 +22,10 @@ def launch_bound(found: Evidence) -> Finding | None:
     latency_ns = statistics.median(unprofiled) if unprofiled else profiled_ns
     # Profiling slows the host, so all that it adds is taken to be starved time.
     starved_ns = device.starved_ns - (device.starved_by_cpu_work_ns or 0) - max(profiled_ns - latency_ns, 0)
-    if starved_ns <= _STARVED_SHARE * latency_ns:
+    # So is all that a cold first inference adds, and the others must be starved without that.
+    cold = None if unprofiled else measure_cold_start(found.measured, same_inputs=True)
+    cold_ns = cold.extra_ns if cold else 0
+    if starved_ns - cold_ns <= _STARVED_SHARE * (latency_ns - cold_ns):
         return None
     return Finding(
         "launch_bound",

@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from wlprof.analysis.accounting.figures import Latency
+from wlprof.analysis.accounting.intervals import Intervals
 from wlprof.analysis.accounting.measured import Measured
-from wlprof.analysis.accounting.windows import has_device
+from wlprof.analysis.accounting.windows import has_device, split_by
 from wlprof.analysis.generation.growth import Growth, measure_growth
 from wlprof.analysis.generation.requests import Request, find_phases
 from wlprof.data.generation import PREFILL
-from wlprof.data.profile import Profile, of_kind, process_of
-from wlprof.data.spans import NONE, UNKNOWN
+from wlprof.data.profile import of_kind, process_of
+from wlprof.data.spans import NONE, UNKNOWN, Ints
 
 
 @dataclass(frozen=True)
@@ -69,11 +70,6 @@ def _measure_requests(measured: Measured, requests: Sequence[Request], *, alone:
     prompts = [request.prompt_tokens for request in requests]
     names = [profile.workloads[profile.spans.workload[r.passes[-1]]].name for r in requests]
     outside_ns = statistics.fmean(_time_outside_model(measured, request) for request in requests)
-    steps_ns = _time_steps(profile, requests)
-    if (
-        has_device(profile) and sum(steps_ns.values()) > outside_ns
-    ):  # they ran while the device worked on a pass
-        steps_ns = {}
     return Generation(
         requests=len(requests),
         models=tuple(dict.fromkeys(names)),
@@ -82,7 +78,7 @@ def _measure_requests(measured: Measured, requests: Sequence[Request], *, alone:
         times=_summarise(requests, [(r.duration_ns, r.first_token_ns, r.later_ns) for r in requests]),
         unprofiled=_summarise_unprofiled(measured, requests),
         outside_model_ns=outside_ns,
-        steps_ns=steps_ns,
+        steps_ns=_time_steps(measured, requests),
         growth=measure_growth(measured, set(names) if alone else None),
     )
 
@@ -131,16 +127,35 @@ def _time_outside_model(measured: Measured, request: Request) -> int:
     return max(request.outside_model_ns - int(later_ns), 0)
 
 
-def _time_steps(profile: Profile, requests: Sequence[Request]) -> dict[str, float]:
-    spans = profile.spans
+def _time_steps(measured: Measured, requests: Sequence[Request]) -> dict[str, float]:
+    profile, spans = measured.profile, measured.profile.spans
     own = np.isin(spans.inference, [request.row for request in requests if request.row != NONE])
     own &= ~of_kind(profile, "inference", "kernel", "wait") & (spans.track == spans.track[spans.inference])
     if not own.any():
         return {}
     self_ns = spans.self_ns()
     own &= self_ns != UNKNOWN
+    if has_device(profile):
+        self_ns = np.maximum(self_ns - _time_behind_passes(measured, requests), 0)
     totals_ns = np.bincount(spans.workload[own], self_ns[own])
     named: dict[str, float] = defaultdict(float)
     for index in np.flatnonzero(totals_ns).tolist():
         named[profile.workloads[index].layer] += float(totals_ns[index]) / len(requests)
     return dict(sorted(named.items(), key=lambda item: -item[1]))
+
+
+def _time_behind_passes(measured: Measured, requests: Sequence[Request]) -> Ints:
+    """For each span of a request, how much of its own time went by while the device still worked on a pass."""
+    spans, selection = measured.profile.spans, measured.selection
+    passes = np.concatenate([request.passes for request in requests])
+    rows = np.flatnonzero(np.isin(spans.inference, [request.row for request in requests]) & spans.timed())
+    behind_ns = np.zeros(len(spans) + 1, np.int64)  # the extra entry takes NONE
+    for own in split_by(spans.track[rows], rows):
+        runs = selection.run[passes[spans.track[passes] == spans.track[own[0]]]]
+        busy = Intervals.unite(
+            selection.start_ns[runs], selection.start_ns[runs] + selection.duration_ns[runs]
+        )
+        inside_ns = busy.within_ns(spans.start_ns[own], spans.start_ns[own] + spans.duration_ns[own])
+        behind_ns[own] += inside_ns
+        np.subtract.at(behind_ns, spans.parent[own], inside_ns)
+    return behind_ns[:-1]

@@ -58,7 +58,7 @@ class Follower:
         self._sightings: defaultdict[int, list[_Sighting]] = defaultdict(list)  # by thread, in order of time
         self._waiting: dict[Followed, None] = {}
         self._tracks: dict[Queue, Lane] = {}
-        self._has_inferences = False
+        self._has_inferences, self._whole_until_ns = False, 0
         self._holds_clock = recording.sampling.chance is None and recording.sampling.in_traces == "ignore"
         """If all is kept the clock stays on, so that events outside any inference get their kernels too."""
         clock.add(self)
@@ -68,6 +68,12 @@ class Follower:
     @property
     def is_timing(self) -> bool:
         return self._clock.obstacle is None
+
+    @property
+    def awaited_ns(self) -> int | None:
+        """From when on events outside any inference may yet get device work. None if they get none."""
+        is_wanted = self._holds_clock and not self._has_inferences and self.is_timing
+        return self._whole_until_ns if is_wanted else None
 
     def switch_on(self) -> None:
         """Call it just before a sampled inference begins, and then `begin`."""
@@ -119,6 +125,7 @@ class Follower:
             if inference.end_ns < whole_until_ns:
                 del self._waiting[inference]
                 inference.ticket.close(partial=not inference.is_whole)
+        self._whole_until_ns = max(self._whole_until_ns, whole_until_ns)
         for thread in list(self._sightings):
             self._forget_before(thread, whole_until_ns)
 

@@ -236,12 +236,16 @@ class _Finder:
         # After a call that was not placed, nothing tells which of the nodes before a kernel are its own.
         if not self._named[index] and index in self._after_unplaced:
             return None
-        if working := tuple(self._nodes[place] for place in own if _does_work(self._nodes[place])):
+        readers = [self._anchors.get(i) for i, other in enumerate(self._sites) if index in other.producers]
+        working = tuple(self._nodes[place] for place in own if _does_work(self._nodes[place]))
+        # Between two calls for one node it is a step of that, as attention's softmax is, even if it makes the mask too.
+        if around := [self._anchors[o] for o in site.producers if self._anchors.get(o, -1) in readers]:
+            return Origins(inside := self._nodes[max(around)], (*working, inside), assists=True)
+        if working:
             sizes = Counter(node.modules for node in working)
             main_node = max(working, key=lambda n: (_rank(n), sizes[n.modules], n.function in site.kernel))
             return Origins(main_node, working)
         # It changes a layout, adds a bias, or is one step of a node that takes several kernels.
-        readers = [self._anchors.get(i) for i, other in enumerate(self._sites) if index in other.producers]
         before = [origins.main for other in sorted(site.producers) if (origins := earlier[other])]
         after = [self._nodes[place] for place in readers if place is not None]
         named = [self._nodes[place] for place in self._named[index] if _does_work(self._nodes[place])]
