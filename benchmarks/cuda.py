@@ -38,6 +38,7 @@ SIZES: dict[str, tuple[str, dict[str, float | None]]] = {
 """What bounds each size of input, and the target of each mode that runs it."""
 WARM, RUNS, ROUNDS = 1, {"small": 16, "large": 3}, {"small": 15, "large": 4}
 LIVE_RUNS, LIVE_ROUNDS = 100, 3
+FIGURE_RUNS, FIGURE_ROUNDS, REST_S = 3, 7, 0.3
 
 
 def build(name: str) -> tuple[torch.nn.Module, dict[str, torch.Tensor]]:
@@ -98,6 +99,7 @@ class Contender:
         return statistics.fmean(times_ns)
 
     def read_figures(self, size: str, runs: int) -> dict[str, float]:
+        time.sleep(REST_S)  # or a side that follows the other's slow reading finds the cooler card
         times_ns, profiler = self._run(size, runs)
         if self._mode == "kineto":
             events = (e for e in profiler.events() if e.device_type == torch.autograd.DeviceType.CUDA)
@@ -205,16 +207,19 @@ def report_eager(results: Results, name: str, pools: dict[str, ProcessPoolExecut
         after = take_turns(size, targets, RUNS[size], ROUNDS[size])
         for mode in [mode for mode in targets if mode != "bare"]:
             add_slowdown(size, mode, after)
-        ours, theirs = (ask(mode, "read_figures", size, 5) for mode in ("all", "kineto"))
-        error, detail = (
-            100 * abs(ours["device_ns"] / theirs["device_ns"] - 1),
-            f"of {theirs['device_ns'] / 1e6:.3f} ms",
-        )
+        # These take turns too: at its power limit a card's clock, and so each kernel's time, moves by several percent.
+        turns = {mode: partial(ask, mode, "read_figures", size, FIGURE_RUNS) for mode in ("all", "kineto")}
+        figures: dict[str, list[Any]] = interleaved(turns, FIGURE_ROUNDS)
+        ours, theirs = ([one["device_ns"] for one in side] for side in figures.values())
+        detail = f"of {min(theirs) / 1e6:.3f} to {max(theirs) / 1e6:.3f} ms"
+        error = 100 * abs(ratio(ours, theirs) - 1)
         results.add(
             f"{name}, {bound}: device total, off torch.profiler's", error, "%", at_most=1, detail=detail
         )
         if size == "large":
-            error = 100 * abs(ours["latency_ns"] / ours["timer_ns"] - 1)
+            error = 100 * statistics.median(
+                abs(one["latency_ns"] / one["timer_ns"] - 1) for one in figures["all"]
+            )
             results.add(f"{name}, {bound}: latency, off a synchronised timer", error, "%", at_most=3)
     add_slowdown("small", "live", take_turns("small", ["bare", "live"], LIVE_RUNS, LIVE_ROUNDS))
     for mode, pool in pools.items():
