@@ -1,6 +1,7 @@
 """A model against a stored side: what it is run with, and how often."""
 
 import json
+import signal
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,7 @@ import wlprof
 from tests.support.cli import invoke
 from tests.support.decoders import optimum_decoder
 from wlprof.data.profile import merge
-from wlprof.harness import alternating
+from wlprof.harness import alternating, comparing, interrupts
 from wlprof.harness.driver import run_job
 from wlprof.runtime import NetworkBuilder
 
@@ -176,6 +177,20 @@ def test_ctrl_c_in_its_own_runs_exits_130(model, ran, monkeypatch):
     monkeypatch.setattr(alternating, "run_in_worker", run_twice)
     result = invoke("compare", model, model, "--shape=x=1x8", "--max-flops=+0%", "--iterations=2")
     assert (result.exit_code, "Only 1 of 10 processes ran" in result.stderr) == (130, True)
+    assert "inconclusive: interrupted. Until then: FLOPs" in result.stdout
+
+
+@pytest.mark.parametrize(("limit", "gate"), [("+0%", "inconclusive"), ("1", "failed")])
+def test_a_gate_can_fail_but_not_pass_after_a_ctrl_c_that_waited(model, ran, monkeypatch, limit, gate):
+    def judge_after_signal(*arguments, judge=comparing.difference, **options):
+        interrupts.hold()  # as it is after a worker
+        signal.raise_signal(signal.SIGINT)
+        return judge(*arguments, **options)
+
+    monkeypatch.setattr(comparing, "difference", judge_after_signal)
+    flags = "--shape=x=1x8", "--processes=1", "--accuracy=none", "--format=json"
+    result = invoke("compare", model, model, f"--max-flops={limit}", *flags)
+    assert (result.exit_code, json.loads(result.stdout)["gate"]) == (130, gate)
 
 
 def test_a_generation_supplies_its_prompt_and_length(ran, tmp_path):

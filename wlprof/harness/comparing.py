@@ -15,6 +15,7 @@ from wlprof.analysis.compare.gate import (
     note_few_processes,
     refuse_unlike_shapes,
     settle_by_stored_side,
+    withhold_pass,
 )
 from wlprof.analysis.compare.sides import Side
 from wlprof.analysis.summary import View
@@ -22,6 +23,7 @@ from wlprof.data.notes import Code
 from wlprof.data.profile import Profile
 from wlprof.data.tables import Note
 from wlprof.errors import CheckError, Error
+from wlprof.harness import interrupts
 from wlprof.harness.accuracy import Reference, refuse_bad_samples
 from wlprof.harness.alternating import Alternation
 from wlprof.harness.baseline import follow_baseline, spell_options
@@ -134,10 +136,13 @@ def run_comparison(
             or processes >= plan.max_processes
             or not _needs_runs(found, plan.gate, stored)
         ):
-            notes += _note_stored_side(found, plan) if stored else []
-            return _add_notes(found, [*doubts, *notes]), interrupted or _is_interruption(alternation.stopped)
+            break
         processes = min(math.ceil(1.5 * processes), plan.max_processes)  # few looks, as each can err
         old, new = read(alternation.extend_to(processes))
+    notes += _note_stored_side(found, plan) if stored else []
+    if interrupted := interrupted or _is_interruption(alternation.stopped) or interrupts.has_come():
+        found = replace(found, limits=withhold_pass(found.limits))
+    return _add_notes(found, [*doubts, *notes]), interrupted
 
 
 def _is_interruption(note: Note | None) -> bool:

@@ -61,6 +61,11 @@ def hold() -> None:
     _current.held = True
 
 
+def has_come() -> bool:
+    """Whether a signal has come, even one that still waits."""
+    return _current.first is not None
+
+
 def allow() -> None:
     """From now on a signal raises `KeyboardInterrupt`. So does this call, if one has come already."""
     _current.held = False

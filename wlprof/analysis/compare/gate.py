@@ -4,7 +4,7 @@ A new kind of limit is a field of `Gate`, and a function that `judge_gate` calls
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 
 from wlprof.analysis.accuracy.noise import MAX_SQNR_DB
@@ -163,6 +163,16 @@ def settle_by_stored_side(gate: Gate, outcome: Outcome, stored: Side) -> Outcome
         return outcome
     gap = abs(math.log(outcome.value / outcome.limit)) if outcome.value and outcome.limit else 0
     return replace(outcome, needs_runs=gap > find_own_margin(stored.latencies()))
+
+
+def withhold_pass(outcomes: Sequence[Outcome]) -> tuple[Outcome, ...]:
+    """A gate that was interrupted can fail, but not pass: what did not run might have failed it."""
+    if any(one.verdict != "passed" for one in outcomes):
+        return tuple(outcomes)
+    return tuple(
+        replace(one, verdict="inconclusive", reason=f"interrupted. Until then: {one.reason}")
+        for one in outcomes
+    )
 
 
 def _judge_rise(gate: Gate, old: Side, new: Side, latency: Estimate) -> Iterator[Outcome]:
