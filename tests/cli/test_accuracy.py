@@ -240,6 +240,23 @@ def test_ctrl_c_keeps_what_was_measured(here, tmp_path, monkeypatch, errand, has
     assert (result.exit_code, bool(found["rows"]), bool(found["accuracy"])) == (130, True, has_outputs)
 
 
+@pytest.mark.parametrize(
+    ("factor", "limits", "warns"),
+    [
+        (-1, {"max_flops": "+0%"}, True),
+        (np.nan, {"max_flops": "+0%"}, True),
+        (1.1, {"max_flops": "+0%"}, False),
+        (-1, {"min_sqnr": -10}, False),
+        (-1, {}, False),
+    ],
+)
+def test_a_gate_with_no_limit_on_bad_outputs_says_so_beside_its_verdict(here, factor, limits, warns):
+    comparison = wlprof.compare(scaling(1), scaling(factor), accuracy="outputs", **limits, **BRIEF)
+    assert (comparison.gate, "ungated_outputs" in notes(comparison)) == ("passed" if limits else None, warns)
+    under_gate = str(comparison).partition("\nGate ")[2].partition("\n")[2]
+    assert under_gate.startswith("Warning   The outputs DIFFER BADLY") == warns
+
+
 def overflowing(dtype):
     """A norm whose squares are too large for float16."""
     body = "big = Mul(x, k) square = Mul(big, big) size = Sqrt(square) y = Div(big, size)"

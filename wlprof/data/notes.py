@@ -274,6 +274,8 @@ class Code(StrEnum):
     """The sides ran their kinds of inference in different proportions."""
     UNCHECKED_SHAPES = auto()
     """A gate could not check that the sides ran on the same shapes."""
+    UNGATED_OUTPUTS = auto()
+    """The outputs differ badly, and the gate has no limit on them."""
     DIFFERENT_VERSIONS = auto()
     """The sides ran with different versions of a library."""
 

@@ -10,6 +10,7 @@ NOT_FINITE_OUTPUT = "values are NaN or infinite on one side only"
 NOT_FINITE_LAYER = "it gives NaN or infinity"
 
 _LEAST_AGREEMENT = 0.5
+_BAD_DB = 10  # the error is then about a third of the signal
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,13 @@ class Accuracy:
         """By the figure alone, with no doubts. An output with a problem is under any."""
         return self.worst is not None and (self.sqnr_db is None or self.sqnr_db < sqnr_db)
 
+    @property
+    def differs_badly(self) -> bool:
+        """By so much that a user who set no limit must still be told."""
+        return self.judge(_BAD_DB).verdict == "failed" or (
+            self.chance_db is None and any(self._list_disagreements())
+        )
+
     def meets(self, min_sqnr_db: float) -> bool | None:
         """None if `judge` is inconclusive."""
         return {"passed": True, "failed": False}.get(self.judge(min_sqnr_db).verdict)
@@ -148,9 +156,12 @@ class Accuracy:
                     else f"leaves {alone_db:.1f} dB at the outputs"
                 )
                 yield f"layer '{layer.layer}' gives NaN or infinity when it runs as written, which {harm}"
+        yield from self._list_disagreements()
+        if self.left_out and not may_lack_outputs:
+            yield f"the new model lacks output '{self.left_out[0]}'"
+
+    def _list_disagreements(self) -> Iterator[str]:
         for score in self.outputs:
             for what, share in (("labels", score.equal), ("top-1 classes", score.top1)):
                 if share is not None and share < _LEAST_AGREEMENT:
                     yield f"{1 - share:.1%} of the {what} of '{score.name}' differ"
-        if self.left_out and not may_lack_outputs:
-            yield f"the new model lacks output '{self.left_out[0]}'"

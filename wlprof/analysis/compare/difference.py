@@ -9,7 +9,13 @@ from wlprof.analysis.accuracy.result import Accuracy
 from wlprof.analysis.budget import combine_verdicts
 from wlprof.analysis.compare.changes import Change, by_size, find_odd_changes, find_repeats
 from wlprof.analysis.compare.errors import attach_errors, find_odd_errors
-from wlprof.analysis.compare.gate import Gate, Outcome, judge_gate, note_unchecked_shapes
+from wlprof.analysis.compare.gate import (
+    Gate,
+    Outcome,
+    judge_gate,
+    note_unchecked_shapes,
+    note_ungated_outputs,
+)
 from wlprof.analysis.compare.likeness import find_unlike_shapes, note_differences
 from wlprof.analysis.compare.matching import OVERHEADS, Match, match
 from wlprof.analysis.compare.mixes import find_unlike_mix
@@ -126,6 +132,7 @@ def difference(
         rows=tuple(sorted([*rows, *remainder], key=by_size)),
         folded=tuple(sorted([*folded, *remainder], key=by_size)),
         notes=(
+            *note_ungated_outputs(gate, accuracy),
             *note_unchecked_shapes(gate, old, new),
             *_notes(old, new, latency, matched),
             *(accuracy.notes if accuracy else ()),

@@ -108,6 +108,14 @@ def note_unchecked_shapes(gate: Gate, old: Side, new: Side) -> Iterator[Note]:
         )
 
 
+def note_ungated_outputs(gate: Gate, accuracy: Accuracy | None) -> Iterator[Note]:
+    if gate and gate.min_sqnr is None and accuracy is not None and accuracy.differs_badly:
+        yield Note(
+            Code.UNGATED_OUTPUTS,
+            "The outputs DIFFER BADLY, and the gate did not judge them. Add --min-sqnr to gate on them.",
+        )
+
+
 def judge_gate(
     gate: Gate, old: Side, new: Side, latency: Estimate, accuracy: Accuracy | None
 ) -> tuple[Outcome, ...]:

@@ -13,6 +13,7 @@ from wlprof.analysis.compare.changes import Change
 from wlprof.analysis.compare.difference import Difference
 from wlprof.analysis.compare.significance import ALPHA
 from wlprof.analysis.summary import Summary
+from wlprof.data.notes import Code
 from wlprof.data.tables import Note
 from wlprof.errors import Error
 from wlprof.outputs.escaping import spreadsheet_cell
@@ -179,6 +180,7 @@ class Comparison:
             "Verdict": f"{latency.verdict}: {_ratio(latency.ratio)}{interval}",
             "Accuracy": summarise_accuracy(found.accuracy) if found.accuracy else "",
             **self._describe_gate(),
+            "Warning": "".join(note.message for note in found.notes if note.code == Code.UNGATED_OUTPUTS),
             "Matched": f"{percent(found.matched)} of the layers' time",
             "Moved": listed(self._moved_everywhere()),
         }
