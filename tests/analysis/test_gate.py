@@ -107,6 +107,23 @@ def test_other_hardware_makes_a_rise_inconclusive_but_not_a_count(fields, what, 
     assert wlprof.compare(*sides, fail_above=5, allow_different=what).gate == when_meant
 
 
+@pytest.mark.parametrize(
+    ("new", "options", "gate"),
+    [
+        ({"latency_ns": 1900}, {}, "inconclusive"),
+        ({"latency_ns": 1900}, {"allow_different": "machine"}, "passed"),
+        ({"latency_ns": 1900, "queued_share": 0.5, "unprofiled_switches": 9}, {}, "passed"),
+        ({"latency_ns": 1000}, {}, "passed"),
+        ({"latency_ns": 3000}, {}, "failed"),
+    ],
+)
+def test_a_starved_baseline_does_not_ease_the_limit_on_a_rise(monkeypatch, new, options, gate):
+    monkeypatch.setattr("wlprof.analysis.accounting.usage._STARVED", 0.15)  # which `never_starved` has raised
+    old = side(latency_ns=2000, queued_share=0.5, unprofiled_switches=9)
+    found = limits(old, side(**new), fail_above=5, **options)["latency"]
+    assert (found["verdict"], "starved of CPU for 50%" in found["reason"]) == (gate, gate == "inconclusive")
+
+
 def test_another_host_or_engine_on_the_same_cpu_is_not_other_hardware():
     old = side(host="a", attributes={"providers": "CPUExecutionProvider"})
     new = side(host="b", engine="openvino", attributes={"device": "CPU"})

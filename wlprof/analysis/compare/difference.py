@@ -127,7 +127,7 @@ def difference(
         statistic="median" if all(side.has_medians for side in sides) else "mean",
         medians_ns=(_typical(before), _typical(after)),
         latency=latency,
-        limits=judge_gate(gate, old, new, latency, accuracy),
+        limits=judge_gate(gate, old, new, latency, accuracy, paired=bool(order)),
         matched=matched,
         rows=tuple(sorted([*rows, *remainder], key=by_size)),
         folded=tuple(sorted([*folded, *remainder], key=by_size)),

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 
+from wlprof.analysis.accounting.usage import find_starvation
 from wlprof.analysis.accuracy.noise import MAX_SQNR_DB
 from wlprof.analysis.accuracy.result import Accuracy
 from wlprof.analysis.budget import Budget, check_budget, judge_budget
@@ -117,11 +118,12 @@ def note_ungated_outputs(gate: Gate, accuracy: Accuracy | None) -> Iterator[Note
 
 
 def judge_gate(
-    gate: Gate, old: Side, new: Side, latency: Estimate, accuracy: Accuracy | None
+    gate: Gate, old: Side, new: Side, latency: Estimate, accuracy: Accuracy | None, *, paired: bool
 ) -> tuple[Outcome, ...]:
+    """`paired` says that the sides' processes alternated, and so met the same load."""
     refuse_unlike_shapes(gate, old, new)
     return (
-        *_judge_rise(gate, old, new, latency),
+        *_judge_rise(gate, old, new, latency, paired),
         *_judge_budget(gate.budget, new),
         *(_judge_count(limit, old, new, "shapes" in gate.allowed) for limit in gate.counts),
         *judge_accuracy(gate, accuracy),
@@ -183,14 +185,28 @@ def withhold_pass(outcomes: Sequence[Outcome]) -> tuple[Outcome, ...]:
     )
 
 
-def _judge_rise(gate: Gate, old: Side, new: Side, latency: Estimate) -> Iterator[Outcome]:
+def _judge_rise(gate: Gate, old: Side, new: Side, latency: Estimate, paired: bool) -> Iterator[Outcome]:
     if gate.fail_above is None:
         return
     obstacle = find_obstacle(gate, old, new)
+    if not obstacle and not paired and "machine" not in gate.allowed:
+        obstacle = _doubt_starved_baseline(old, new, latency, gate.fail_above / 100)
     verdict = "inconclusive" if obstacle else judge_rise(latency, gate.fail_above / 100)
     reason = f"{_RISES[verdict]} {gate.fail_above:g}% slower" + (f", as {obstacle}" if obstacle else "")
     needs_runs = verdict == "inconclusive" and not obstacle
     yield Outcome("latency", verdict, reason, latency.ratio, 1 + gate.fail_above / 100, needs_runs)
+
+
+def _doubt_starved_baseline(old: Side, new: Side, latency: Estimate, limit: float) -> str | None:
+    """If the rise is within `limit` only thanks to the time in which the old side waited for a core."""
+    before, after = (find_starvation(side.processes) or 0 for side in (old, new))
+    strict_limit = (1 + limit) * (1 - before) / (1 - after) - 1
+    if judge_rise(latency, limit) != "passed" or judge_rise(latency, strict_limit) == "passed":
+        return None
+    return (
+        f"the old side was starved of CPU for {before:.0%} of its time, which can hide a rise. Measure it again "
+        "on an idle machine, or add --allow-different machine if that is meant"
+    )
 
 
 def _judge_budget(budget: Budget, new: Side) -> Iterator[Outcome]:
