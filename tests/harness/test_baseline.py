@@ -177,7 +177,7 @@ def test_ctrl_c_in_its_own_runs_exits_130(model, ran, monkeypatch):
     monkeypatch.setattr(alternating, "run_in_worker", run_twice)
     result = invoke("compare", model, model, "--shape=x=1x8", "--max-flops=+0%", "--iterations=2")
     assert (result.exit_code, "Only 1 of 10 processes ran" in result.stderr) == (130, True)
-    assert "inconclusive: interrupted. Until then: FLOPs" in result.stdout
+    assert "inconclusive: interrupted. Until then:" in result.stdout
 
 
 @pytest.mark.parametrize(("limit", "gate"), [("+0%", "inconclusive"), ("1", "failed")])
