@@ -3,6 +3,8 @@
 import csv
 import io
 import json
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -416,3 +418,23 @@ def test_int8_distilbert_matches_an_independent_calculation_and_its_damaging_lay
     alone = sentiment.classify(sentiment.quantise_part(old, nodes_to_quantize=[first["layer"]]), samples)
     assert first["alone_sqnr_db"] == pytest.approx(find_sqnr(exact, alone), abs=0.5)
     assert first["alone_sqnr_db"] < output["sqnr_db"] + 7  # a fifth of the error, from one layer of 40
+
+
+_FIND_LAYER_ERRORS = """
+import sys
+from wlprof.harness.startup import prepare_process
+prepare_process()
+from wlprof.harness import accuracy, job
+accuracy.send_on_errand = accuracy._run_here
+old, new = map(job.make_job, sys.argv[1:])
+with accuracy.Reference(old) as reference:
+    assert reference.score(new, layers=True).layers
+assert "ml_dtypes" not in sys.modules
+"""
+
+
+@pytest.mark.slow
+def test_the_layers_of_float32_models_are_scored_without_the_slow_import_of_other_types(tmp_path):
+    onnx.save(blocks(), old := tmp_path / "old.onnx")
+    new = saved(blocks(noise=NOISE), tmp_path)
+    subprocess.run([sys.executable, "-c", _FIND_LAYER_ERRORS, old, new], check=True)

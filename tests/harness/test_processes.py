@@ -88,3 +88,20 @@ def test_no_worker_imports_or_loads_while_another_is_timed(monkeypatch, warmup, 
     sides = Alternation([job, job], None).extend_to(2)
     assert [[len(p.unprofiled_ns) for p in side.processes] for side in sides] == [[2, 2]] * 2
     assert loading_ahead == [False, False, early, False]  # only once the first round has shown that they fit
+
+
+@pytest.mark.parametrize(
+    ("engine", "given", "passed"),
+    [("onnxruntime", None, "4"), ("onnxruntime", "9", "9"), ("wlprof", None, None)],
+)
+def test_blas_is_told_to_sleep_only_where_it_is_not_measured(monkeypatch, engine, given, passed):
+    def refuse(*_, env, **__):
+        raise wlprof.Error(f"got {env.get('OPENBLAS_THREAD_TIMEOUT')}")
+
+    monkeypatch.delenv("OPENBLAS_THREAD_TIMEOUT", raising=False)
+    if given:
+        monkeypatch.setenv("OPENBLAS_THREAD_TIMEOUT", given)
+    job = make_job(small_model(), engine=engine)
+    monkeypatch.setattr(workers.subprocess, "Popen", refuse)
+    with pytest.raises(wlprof.Error, match=f"got {passed}"):
+        workers.run_in_worker(job, lambda: None)

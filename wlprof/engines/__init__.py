@@ -22,6 +22,8 @@ class Entry:
     package: str | None
     """What must be importable. The extra that installs it has the engine's name."""
     models: tuple[str, ...]
+    uses_blas: bool = False
+    """Its kernels may run on OpenBLAS, whose settings are then part of what is measured."""
 
     def installed(self) -> bool:
         return self.package is None or find_spec(self.package) is not None
@@ -32,8 +34,8 @@ ENGINES = {
     "onnxruntime": Entry(
         "wlprof.engines.onnxruntime.engine:OnnxRuntimeEngine", "onnxruntime", (".onnx", ".ort")
     ),
-    "wlprof": Entry("wlprof.engines.wlprof.engine:WlprofEngine", None, (".onnx",)),
-    "torch": Entry("wlprof.engines.torch.engine:TorchEngine", "torch", (MODULE, ".pt2")),
+    "wlprof": Entry("wlprof.engines.wlprof.engine:WlprofEngine", None, (".onnx",), uses_blas=True),
+    "torch": Entry("wlprof.engines.torch.engine:TorchEngine", "torch", (MODULE, ".pt2"), uses_blas=True),
     "litert": Entry("wlprof.engines.litert.engine:LiteRtEngine", "ai_edge_litert", (".tflite",)),
     "openvino": Entry(
         "wlprof.engines.openvino.engine:OpenVinoEngine", "openvino", (".onnx", ".xml", ".tflite")

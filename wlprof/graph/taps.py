@@ -10,6 +10,7 @@ from typing import Any
 import onnx
 from onnx import helper
 
+from wlprof.graph.dtypes import to_element_type
 from wlprof.graph.model import graph_inputs
 from wlprof.graph.ops import family_of, is_heavy
 from wlprof.graph.structure import captured_names, live_nodes, read_names
@@ -194,9 +195,7 @@ def _copy(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def _declare(name: str, like: Any) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(
-        name, helper.np_dtype_to_tensor_dtype(like.dtype), [None] * like.ndim
-    )
+    return helper.make_tensor_value_info(name, to_element_type(like.dtype), [None] * like.ndim)
 
 
 def _set_outputs(graph: onnx.GraphProto, names: Collection[str]) -> None:

@@ -21,6 +21,7 @@ from wlprof.analysis.accuracy.outputs import OutputScorer
 from wlprof.engines.interface import Plain
 from wlprof.errors import Error, errors_naming
 from wlprof.graph import taps
+from wlprof.graph.dtypes import to_dtype
 from wlprof.graph.model import MAX_MODEL_BYTES, graph_inputs, read_model, read_outline
 from wlprof.graph.shapes import Value, trace_model
 from wlprof.graph.tensors import TensorInfo, from_onnx_type
@@ -207,7 +208,7 @@ def _name_outputs(model: onnx.ModelProto) -> set[str]:
 
 
 def _count_bytes(tensor: onnx.TensorProto) -> int:
-    return TensorInfo(tensor.dims, onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)).size_bytes or 0
+    return TensorInfo(tensor.dims, to_dtype(tensor.data_type)).size_bytes or 0
 
 
 def _are_alike(old: Any, new: Any) -> bool:

@@ -41,6 +41,9 @@ from wlprof.harness.job import Job, Progress
 
 _READY, _TICK, _RESULT = b"+", b".", b"\0"
 _GO, _STOP = b">", b"!"
+_SLEEPING_BLAS = {
+    "OPENBLAS_THREAD_TIMEOUT": "4"
+}  # or each of its threads spins for 0.1 s as NumPy is imported
 _CALL = re.compile(r'File "(.*)", line (\d+) in (.*)')
 
 
@@ -187,6 +190,7 @@ def _find_last_words(stderr: str) -> str:
 def _start_worker(job: Job) -> _Worker:
     with ExitStack() as cleanup:
         folder = cleanup.enter_context(temporary_folder())
+        defaults = {} if ENGINES[job.engine].uses_blas else _SLEEPING_BLAS
         with (folder / "stderr").open("wb") as stderr:
             process = subprocess.Popen(
                 # -P keeps the user's folder off its path.
@@ -194,7 +198,8 @@ def _start_worker(job: Job) -> _Worker:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=stderr,
-                env=os.environ | {"TMPDIR": str(folder)},  # what a crashed worker leaves goes with the folder
+                # What a crashed worker leaves goes with the folder.
+                env={**defaults, **os.environ, "TMPDIR": str(folder)},
                 # A terminal's Ctrl-C reaches only us. The first is for POSIX, and the second for Windows.
                 start_new_session=True,
                 creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
