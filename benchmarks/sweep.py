@@ -3,8 +3,11 @@
 That is at least 100 runs each, where a p95 needs 90. The exhaustive side uses the sweep's own unprofiled workers, and
 only times. The sweep also scores accuracy and profiles for scaling. It runs between the exhaustive rounds, so that the
 machine's drift hits both alike.
+
+The exhaustive measurement is noisy too. So the benchmark also says how often it would pass its own test.
 """
 
+import copy
 import itertools
 import math
 import time
@@ -23,6 +26,8 @@ from wlprof.harness.unprofiled import time_unprofiled
 
 PROCESSES = 5
 ROUNDS_BEFORE = 2
+RESAMPLES = 1000
+NEAR = 0.95
 AXES = {
     "engines": ["onnxruntime", "openvino"],
     "providers": None,
@@ -55,6 +60,19 @@ class Exhaustive:
     def find_rate(self, place):
         return 1e9 * self.jobs[place].dims["batch_size"] / np.median(self.pool_latencies_ns(place))
 
+    def rate_within(self, budget_ms):
+        """Each one's items a second, or 0 if it is over the budget."""
+        places = range(len(self.jobs))
+        return np.array([self.find_rate(place) * (self.find_p95_ms(place) <= budget_ms) for place in places])
+
+    def resample(self, random):
+        """Another measurement like this one, with each configuration's processes drawn from its own."""
+        other = copy.copy(self)
+        other.processes = [
+            [own[i] for i in random.integers(len(own), size=len(own))] for own in self.processes
+        ]
+        return other
+
     def choose_budget_ms(self):
         """One that rules out a quarter to three quarters of them on any machine, and is far from every p95."""
         ordered = sorted(map(self.find_p95_ms, range(len(self.jobs))))
@@ -79,14 +97,27 @@ def main():
         exhaustive.run_round(number)
 
     print(swept, end="\n\n")
-    within = [place for place in range(len(exhaustive.jobs)) if exhaustive.find_p95_ms(place) <= budget_ms]
-    best = max(map(exhaustive.find_rate, within), default=math.nan)
-    picked = exhaustive.find_rate(swept.winner) if swept.winner in within else 0
+    rates, ties = exhaustive.rate_within(budget_ms), swept.to_dict()["ties"]
+    best = rates.max() or math.nan
+    picked = 0 if swept.winner is None else rates[swept.winner]
     results.add(
         "the winner's items a second, over the exhaustive best's",
         picked / best,
-        at_least=0.95,
+        at_least=NEAR,
         detail=f"{picked:.1f} and {best:.1f}, both as measured exhaustively",
+    )
+    results.add(
+        "the same, for the best of the winner and its ties",
+        max([picked, *rates[ties]]) / best,
+        detail=f"{len(ties)} tied",
+    )
+    random = np.random.default_rng(0)
+    winners = [exhaustive.resample(random).rate_within(budget_ms).argmax() for _ in range(RESAMPLES)]
+    results.add(
+        "resampled exhaustive measurements with a winner that near",
+        100 * np.mean(rates[winners] >= NEAR * best),
+        "%",
+        detail="far under 100, the machine cannot settle the first figure",
     )
     results.add(
         "the sweep's time, over the exhaustive measurement's",
@@ -102,7 +133,7 @@ def main():
     results.add(
         "a configuration's slowest exhaustive process over its quickest",
         float(np.median([max(own) / min(own) for own in medians_ns])),
-        detail="the median; far above 1.05, the machine cannot settle the first figure",
+        detail="the median",
     )
     starved = [find_starvation([process]) is not None for own in exhaustive.processes for process in own]
     results.add(

@@ -10,7 +10,7 @@ import pytest
 
 import wlprof
 from tests.support.cli import invoke
-from tests.support.sweeps import Machine, typical_ms
+from tests.support.sweeps import Machine, make_noisy_ms, typical_ms
 from wlprof.analysis.accuracy.outputs import score_outputs
 from wlprof.cli.printing import Pace
 from wlprof.engines.interface import Unprofiled
@@ -79,7 +79,7 @@ def test_a_rows_figures(monkeypatch):
         "runs": 90,
         "error": None,
     }
-    assert column(found, "processes") == [1] * 7 + [3]
+    assert column(found, "processes") == [1, 1, 1, 2, 1, 2, 2, 3]  # a second for those at half its rate
     assert column(found, "sqnr_db") == [200] * 4 + [40] * 4
     assert column(found, "meets") == [True, False, True, False, True, False, True, True]
     assert column(found, "unbeaten") == [False, False, True, True] * 2
@@ -90,7 +90,7 @@ def test_equals_are_ties_and_alternate(monkeypatch):
     machine = Machine(monkeypatch, lambda job, n: {"a": 10.1, "b": 10, "c": 11}[job.name[0]] * (1 + n / 10))
     found = wlprof.sweep(["a.onnx", "b.onnx", "c.onnx"])
     assert (found.winner, found.to_dict()["ties"]) == (1, [0])
-    assert "".join(job.name[0] for job in machine.timed) == "abc" + "cba" + "ab"
+    assert "".join(job.name[0] for job in machine.timed) == "abc" + "cba" + "abc"
     assert "Tied      a.onnx" in str(found)
 
 
@@ -110,6 +110,37 @@ def test_a_slow_spell_in_its_first_process_does_not_drop_the_best(monkeypatch):
     assert wlprof.sweep(["a.onnx", "b.onnx"]).winner == 1
 
 
+@pytest.mark.parametrize("slow_ms", [[19], [19, 13]])
+def test_whole_slow_processes_do_not_drop_the_best(monkeypatch, slow_ms):
+    Machine(monkeypatch, lambda job, n: 12 if job.name == "a.onnx" else [*slow_ms, 10, 10, 10, 10][n])
+    assert wlprof.sweep(["a.onnx", "b.onnx"]).winner == 1
+
+
+@pytest.mark.parametrize(("first_ms", "starved", "winner"), [(30, True, 1), (30, False, 0), (40, True, 0)])
+def test_a_starved_process_may_have_been_slowed_by_more(monkeypatch, first_ms, starved, winner):
+    machine = Machine(
+        monkeypatch,
+        lambda job, n: 12 if job.name == "a.onnx" else 10 if n else first_ms,
+        starved=lambda job: starved and len(machine.timed) == 2,
+    )
+    monkeypatch.setattr("wlprof.analysis.accounting.usage._STARVED", 0.15)  # which `never_starved` has raised
+    assert wlprof.sweep(["a.onnx", "b.onnx"]).winner == winner
+
+
+def test_an_unsteady_leader_gets_every_process_and_no_sure_win(monkeypatch):
+    Machine(monkeypatch, lambda job, n: 14 if job.name == "a.onnx" else [10, 10, 18, 18, 10][n])
+    found = wlprof.sweep(["a.onnx", "b.onnx"])
+    assert (found.winner, found.to_dict()["ties"], column(found, "processes")) == (1, [0], [3, 5])
+
+
+@pytest.mark.parametrize(("later_ms", "notes"), [(12, ["rival_unsure"]), (22, [])])
+def test_a_rival_that_was_late_in_only_one_process_is_named(monkeypatch, later_ms, notes):
+    Machine(monkeypatch, lambda job, n: 15 if job.name == "a.onnx" else later_ms if n else 22)
+    found = wlprof.sweep(["a.onnx", "b.onnx"], budget={"p95_ms": 20})
+    assert (found.winner, codes(found)) == (0, notes)
+    assert all("(b.onnx) may be faster" in note.message for note in found.notes)
+
+
 def test_the_dropped_come_back_when_the_leader_misses_the_budget(monkeypatch):
     Machine(monkeypatch, lambda job, n: 15 if job.name == "a.onnx" else [5, 5, 50] if n else 5)
     found = wlprof.sweep(["a.onnx", "b.onnx"], budget={"p95_ms": 20})
@@ -117,12 +148,12 @@ def test_the_dropped_come_back_when_the_leader_misses_the_budget(monkeypatch):
     assert (column(found, "meets"), column(found, "processes")) == ([True, False], [3, 2])
 
 
-@pytest.mark.parametrize(("late_ms", "processes"), [([5, 5, 5, 30], 2), ([5, 30, 30], 1)])
-def test_one_with_too_many_late_runs_to_recover_is_not_run_again(monkeypatch, late_ms, processes):
+@pytest.mark.parametrize("late_ms", [[5, 5, 5, 30], [5, 30, 30]])
+def test_one_with_too_many_late_runs_to_recover_is_not_run_a_third_time(monkeypatch, late_ms):
     """Its processes differ too much for it to be surely late."""
     Machine(monkeypatch, lambda job, n: 19 if job.name == "a.onnx" else [5, 30, 30] if n else late_ms)
     found = wlprof.sweep(["a.onnx", "b.onnx"], dims={"batch": 1}, budget={"p95_ms": 20})
-    assert (found.winner, column(found, "processes")[1]) == (0, processes)
+    assert (found.winner, column(found, "processes")[1]) == (0, 2)
 
 
 def test_a_winner_at_the_edge_of_the_budget_says_so(monkeypatch):
@@ -137,24 +168,26 @@ def test_one_process_gets_all_the_runs_that_the_budget_needs(monkeypatch):
     assert (column(found, "runs"), column(found, "budget")) == ([459], ["passed"])
 
 
-def test_noisy_sweeps_pick_within_5_percent_in_under_half_the_processes(monkeypatch):
-    """16 configurations over a range of 6 times, with drift, 3% noise between processes, and stalls."""
-    near, processes = 0, []
+@pytest.mark.parametrize(("slow_share", "least_near", "least_named"), [(0, 59, 60), (0.15, 57, 58)])
+def test_noisy_sweeps_pick_within_5_percent_in_under_half_the_processes(
+    monkeypatch, slow_share, least_near, least_named
+):
+    """60 sweeps of 16 configurations over a range of 6 times. Where the winner is not that near, a tie should be."""
+    near, named, processes = 0, 0, []
     for seed in range(60):
         random = np.random.default_rng(seed)
-        true_ms = {f"{n}.onnx": 10 * 6 ** random.random() for n in range(16)}
-        drift = np.exp(random.normal(0, 0.02, 5))
-
-        def latency_ms(job, n, random=random, true_ms=true_ms, drift=drift):
-            runs = random.normal(0, 0.03, job.iterations) + (random.random(job.iterations) < 0.05)
-            return true_ms[job.name] * drift[n] * np.exp(random.normal(0, 0.03) + runs)
-
-        machine = Machine(monkeypatch, latency_ms)
-        winner = wlprof.sweep(list(true_ms)).winner
-        near += true_ms[f"{winner}.onnx"] <= 1.05 * min(true_ms.values())
+        true_ms = [10 * 6 ** random.random() for _ in range(16)]
+        models = {f"{n}.onnx": ms for n, ms in enumerate(true_ms)}
+        machine = Machine(monkeypatch, make_noisy_ms(models, random, slow_share=slow_share))
+        found = wlprof.sweep(list(models))
+        are_near = [
+            true_ms[place] <= 1.05 * min(true_ms) for place in (found.winner, *found.to_dict()["ties"])
+        ]
+        near, named = near + are_near[0], named + any(are_near)
         processes.append(len(machine.timed))
-    assert near >= 59
-    assert np.mean(processes) < 0.35 * 16 * 5
+    assert near >= least_near
+    assert named >= least_named
+    assert np.mean(processes) < 0.45 * 16 * 5
 
 
 def test_a_failure_is_a_row_even_after_a_good_process(monkeypatch):
@@ -481,7 +514,7 @@ def test_if_nothing_meets_the_limits_it_exits_1(monkeypatch):
     found = json.loads(result.stdout)
     assert (result.exit_code, found["winner"], found["command"]) == (1, None, None)
     assert "has a p95 of 3.00 ms, against a budget of 2.00 ms" in result.stderr
-    assert [row["processes"] for row in found["rows"]] == [1] * 8
+    assert [row["processes"] for row in found["rows"]] == [1] * 6 + [2, 1]  # at 3 ms, it may have been slowed
 
 
 @pytest.mark.parametrize(

@@ -88,6 +88,21 @@ class Machine:
         return replace(profile, processes=(replace(profile.processes[0], **waits),))
 
 
+def make_noisy_ms(true_ms, random, *, slow_share=0.0):
+    """A `latency_ms` with drift, 3% noise between processes, and stalls. `true_ms` is by model.
+
+    `slow_share` of the processes run 1.3 to 2 times as long throughout, and show no other sign of it.
+    """
+    drift = np.exp(random.normal(0, 0.02, 5))
+
+    def latency_ms(job, n):
+        runs = random.normal(0, 0.03, job.iterations) + (random.random(job.iterations) < 0.05)
+        slowdown = random.uniform(1.3, 2) if slow_share and random.random() < slow_share else 1
+        return true_ms[job.name] * drift[n] * slowdown * np.exp(random.normal(0, 0.03) + runs)
+
+    return latency_ms
+
+
 def typical_ms(job, n=0):
     """int8 halves the time, a second thread saves 40%, and a batch of 8 takes 5 times as long as one item."""
     batch = job.dims.get("batch", 1)

@@ -286,6 +286,8 @@ class Code(StrEnum):
     """No configuration meets the limits."""
     WINNER_UNSURE = auto()
     """The winner's measured latency is within the budget, but not by enough for its runs to be sure."""
+    RIVAL_UNSURE = auto()
+    """A configuration that may be faster than the winner is over the budget as measured, but not surely."""
     NO_SQNR = auto()
     """A configuration's outputs could not be scored against the first model's."""
     UNSAVED_FILES = auto()

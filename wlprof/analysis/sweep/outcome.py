@@ -81,6 +81,13 @@ def note_race(race: Race) -> Iterator[Note]:
         doubts = "; ".join(one.reason for one in race.judgements[winner] if one.verdict != "passed")
         message = f"The winner is not surely within the budget: {doubts}. Give more --processes."
         yield Note(Code.WINNER_UNSURE, message)
+    if doubtful := race.list_doubtful():
+        yield Note(
+            Code.RIVAL_UNSURE,
+            f"{len(doubtful):,} of {len(trials):,} configurations ({name_trials(trials, doubtful)}) may be faster "
+            "than the winner, and missed the budget by no more than a slow spell of the machine can explain. "
+            "Sweep again on an idle machine, or give more --processes.",
+        )
     for series in list_series(trials, trials[winner].configuration):
         if series.kind == "size":
             yield Note(

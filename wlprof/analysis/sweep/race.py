@@ -2,6 +2,9 @@
 
 Nothing is remembered from round to round. So if the leader turns out to miss the budget, the configurations that
 were dropped for losing to it come back.
+
+A whole process can run at half speed and show no sign of it, as when another program uses the other half of its core.
+So a configuration is judged by its quickest runs, with an allowance that shrinks as it has more processes.
 """
 
 import functools
@@ -13,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wlprof.analysis.accounting.usage import find_starvation
 from wlprof.analysis.budget import Judgement, combine_verdicts, count_runs_needed, judge_budget
 from wlprof.analysis.compare.gate import Gate, judge_accuracy
 from wlprof.analysis.compare.significance import Samples, estimate
@@ -23,8 +27,8 @@ TIE = 0.03
 LEAST_PROCESSES = 3
 """For the winner, unless fewer are allowed."""
 
-_MARGIN = 0.2  # by which one process may be luckier than another; it is divided by the number of processes
-_QUICK_RUNS = 0.1
+_SLOWDOWNS = (3, 2, 1.1, 1 + TIE)  # by which all its runs may have been slowed, by its trusted processes
+_QUICK_RUNS, _SLOW_RUNS = 0.1, 0.75  # quantiles of latency
 _LOSSLESS_DB = 80  # above it, outputs differ only as two orders of adding floats do
 _TIE_DB = 1
 _UNKNOWN_DB = -1000
@@ -89,16 +93,23 @@ class Race:
         """Those that meet the limits, and are not clearly slower than the leader."""
         return [place for place in self._contenders if place != self.leader and self.meets(place)]
 
+    def list_doubtful(self) -> list[int]:
+        """Those that could be the fastest, and are over the budget as measured, but not surely."""
+        return [place for place in self._contenders if not self.meets(place) and self._can_lead(place)]
+
     def choose_next(self, most_processes: int) -> list[int]:
         """Those to run in one more process. It is empty when the race is decided."""
         open_places = [
             place
             for place in self._contenders
-            if self._can_still_meet(place, most_processes) and not self._is_settled(place, most_processes)
+            if (_count_trusted(self.trials[place]) < 2 or self._can_still_meet(place, most_processes))
+            and not self._is_settled(place, most_processes)
         ]
+        # Where only the leader's spread keeps a rival in, it is the leader that needs more processes.
+        chosen = set(filter(self._can_lead, open_places))
         if open_places and self.leader is not None:  # its rivals are compared with it round by round
-            open_places.append(self.leader)
-        return [p for p in sorted(set(open_places)) if len(self.trials[p].processes) < most_processes]
+            chosen.add(self.leader)
+        return [place for place in sorted(chosen) if len(self.trials[place].processes) < most_processes]
 
     @property
     def percentile(self) -> str:
@@ -146,13 +157,16 @@ class Race:
         ]
 
     def _is_surely_late(self, place: int) -> bool:
-        """One process may have met a slow spell of the machine, so then even its quickest run must be late."""
+        """One process may have been slowed, so then even its quickest runs must be late by more than that."""
         trial = self.trials[place]
+        at_best_ns = np.quantile(trial.latencies_ns, _QUICK_RUNS) / _get_slowdown(trial)
         return any(
-            one.verdict == "failed"
-            and (len(trial.processes) > 1 or trial.latencies_ns.min() > one.limit.limit_ns)
+            one.verdict == "failed" and (_count_trusted(trial) > 1 or at_best_ns > one.limit.limit_ns)
             for one in self.judgements[place]
         )
+
+    def _can_lead(self, place: int) -> bool:
+        return self.leader is None or _can_catch_up(self.trials[place], self.trials[self.leader])
 
     def _can_still_meet(self, place: int, most_processes: int) -> bool:
         """Whether it would be within the budget if all the runs of its remaining processes were."""
@@ -184,26 +198,49 @@ def reword_sides(text: str) -> str:
     )
 
 
+def _count_trusted(trial: Trial) -> int:
+    """Its processes, less one if any was starved. With more threads than cores all are, and that must end too."""
+    is_any_starved = any(find_starvation([process]) is not None for process in trial.processes.values())
+    return len(trial.processes) - is_any_starved
+
+
+def _find_rate(trial: Trial, quantile: float) -> float:
+    """Its items a second at that quantile of its latencies."""
+    return 1e9 * trial.items / max(float(np.quantile(trial.latencies_ns, quantile)), 1)
+
+
+def _get_slowdown(trial: Trial) -> float:
+    return _SLOWDOWNS[min(_count_trusted(trial), len(_SLOWDOWNS) - 1)]
+
+
+def _can_catch_up(trial: Trial, leader: Trial) -> bool:
+    """Whether it may only have been slowed. A busy machine never speeds a run up."""
+    return _find_rate(trial, _QUICK_RUNS) * _get_slowdown(trial) >= leader.items_per_s
+
+
 def _is_clear_loser(trial: Trial, leader: Trial) -> bool:
     """A test on so few processes has little power, so a wide gap is enough too.
 
-    A busy machine only slows runs. So that gap is from the trial's quickest runs to the leader's median.
+    That gap must also clear the leader's slow runs: if it has many, its median may be luck.
     """
-    at_best = 1e9 * trial.items / max(float(np.quantile(trial.latencies_ns, _QUICK_RUNS)), 1)
-    margin = max(_MARGIN / min(len(trial.processes), len(leader.processes)), TIE)
-    return at_best * (1 + margin) < leader.items_per_s or (
-        trial.items_per_s < leader.items_per_s and _compare_speed(trial, leader) == "slower"
+    if not _can_catch_up(trial, leader) and _find_rate(trial, _QUICK_RUNS) < _find_rate(leader, _SLOW_RUNS):
+        return True
+    return (
+        _count_trusted(trial) >= LEAST_PROCESSES
+        and trial.items_per_s < leader.items_per_s
+        and _compare_speed(trial, leader) == "slower"
     )
 
 
 def _compare_speed(trial: Trial, leader: Trial) -> str:
-    """The verdict that `compare` would give on the time for one item."""
-    shared = [number for number in trial.processes if number in leader.processes]
-    paired = len(shared) == min(len(trial.processes), len(leader.processes))
+    """The verdict that `compare` would give on the time for one item.
+
+    It takes every process of both: the rounds that they share may be just the leader's lucky ones.
+    """
+    paired = trial.processes.keys() == leader.processes.keys()
 
     def sample(side: Trial) -> Samples:
-        rounds = shared if paired else list(side.processes)
-        medians_ns = [np.median(side.processes[number].unprofiled_ns) for number in rounds]
+        medians_ns = [np.median(process.unprofiled_ns) for process in side.processes.values()]
         return np.array([medians_ns], np.float64) / max(side.items, 1)
 
     return estimate(sample(leader), sample(trial), paired=paired, threshold=TIE)[0].verdict
