@@ -3,6 +3,8 @@
 import csv
 import io
 import json
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -240,6 +242,23 @@ def test_ctrl_c_keeps_what_was_measured(here, tmp_path, monkeypatch, errand, has
     assert (result.exit_code, bool(found["rows"]), bool(found["accuracy"])) == (130, True, has_outputs)
 
 
+@pytest.mark.parametrize(
+    ("factor", "limits", "warns"),
+    [
+        (-1, {"max_flops": "+0%"}, True),
+        (np.nan, {"max_flops": "+0%"}, True),
+        (1.1, {"max_flops": "+0%"}, False),
+        (-1, {"min_sqnr": -10}, False),
+        (-1, {}, False),
+    ],
+)
+def test_a_gate_with_no_limit_on_bad_outputs_says_so_beside_its_verdict(here, factor, limits, warns):
+    comparison = wlprof.compare(scaling(1), scaling(factor), accuracy="outputs", **limits, **BRIEF)
+    assert (comparison.gate, "ungated_outputs" in notes(comparison)) == ("passed" if limits else None, warns)
+    under_gate = str(comparison).partition("\nGate ")[2].partition("\n")[2]
+    assert under_gate.startswith("Warning   The outputs DIFFER BADLY") == warns
+
+
 def overflowing(dtype):
     """A norm whose squares are too large for float16."""
     body = "big = Mul(x, k) square = Mul(big, big) size = Sqrt(square) y = Div(big, size)"
@@ -399,3 +418,23 @@ def test_int8_distilbert_matches_an_independent_calculation_and_its_damaging_lay
     alone = sentiment.classify(sentiment.quantise_part(old, nodes_to_quantize=[first["layer"]]), samples)
     assert first["alone_sqnr_db"] == pytest.approx(find_sqnr(exact, alone), abs=0.5)
     assert first["alone_sqnr_db"] < output["sqnr_db"] + 7  # a fifth of the error, from one layer of 40
+
+
+_FIND_LAYER_ERRORS = """
+import sys
+from wlprof.harness.startup import prepare_process
+prepare_process()
+from wlprof.harness import accuracy, job
+accuracy.send_on_errand = accuracy._run_here
+old, new = map(job.make_job, sys.argv[1:])
+with accuracy.Reference(old) as reference:
+    assert reference.score(new, layers=True).layers
+assert "ml_dtypes" not in sys.modules
+"""
+
+
+@pytest.mark.slow
+def test_the_layers_of_float32_models_are_scored_without_the_slow_import_of_other_types(tmp_path):
+    onnx.save(blocks(), old := tmp_path / "old.onnx")
+    new = saved(blocks(noise=NOISE), tmp_path)
+    subprocess.run([sys.executable, "-c", _FIND_LAYER_ERRORS, old, new], check=True)
