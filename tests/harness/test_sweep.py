@@ -316,6 +316,30 @@ def test_a_module_is_told_how_to_be_saved(monkeypatch):
         wlprof.sweep(module, threads=[1, 2])
 
 
+@pytest.mark.parametrize(
+    ("slowdown", "profiles", "stopped"),
+    [
+        (lambda job, n: 2 if job.threads == 2 and n < 2 else 1, 4, [["serial"]]),
+        (lambda job, n: 2, 2, [["serial"]]),
+        (lambda job, n: 0.8 if job.threads == 1 else 1, 2, [["serial"]]),
+        (lambda job, n: job.threads, 5, []),
+    ],
+    ids=["for a while", "all alike", "quicker than it was timed", "for good"],
+)
+def test_a_slow_spell_in_a_profile_is_not_blamed_on_its_layers(monkeypatch, slowdown, profiles, stopped):
+    machine = Machine(
+        monkeypatch,
+        typical_ms,
+        layers_ms=lambda job: {"parallel": 8 / job.threads, "serial": 2},
+        slowdown=slowdown,
+    )
+    found = wlprof.sweep("a.onnx", threads=[1, 2]).to_dict()
+    assert [[layer["layer"] for layer in one["layers"]] for one in found["scaling"]] == stopped
+    assert len(machine.profiled) == profiles
+    unknown = [note["message"] for note in found["notes"] if note["code"] == "scaling_unknown"]
+    assert ["at 2 threads" in message for message in unknown] == [True] * (not stopped)
+
+
 def test_scaling_that_was_starved_is_doubted(monkeypatch):
     Machine(monkeypatch, typical_ms, starved=lambda job: job.threads > 2)
     monkeypatch.setattr("wlprof.analysis.accounting.usage._STARVED", 0.15)  # which `never_starved` has raised

@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -19,6 +19,7 @@ class Machine:
 
     `layers_ms(job)` gives a profile's times by layer, and `sqnr_db(job)` its score. `starved(job)` is of a profile.
     `sqnr_db` may give a whole `Accuracy`, or raise. `fixed_shape(job)` is the input's, if it has no batch dimension.
+    `slowdown(job, n)` stretches that job's nth profile, from 0.
     """
 
     def __init__(
@@ -30,12 +31,13 @@ class Machine:
         layers_ms=lambda job: {"all": 1},
         starved=lambda job: False,
         fixed_shape=lambda job: None,
+        slowdown=lambda job, n: 1,
     ):
         self.latency_ms, self._sqnr_db, self._layers_ms = latency_ms, sqnr_db, layers_ms
-        self._starved, self._fixed_shape = starved, fixed_shape
+        self._starved, self._fixed_shape, self._slowdown = starved, fixed_shape, slowdown
         self.references = []
         self.timed, self.scored, self.profiled = [], [], []
-        self._counts = Counter()
+        self._counts, self._timed_ns = Counter(), defaultdict(list)
         monkeypatch.setattr(sweeping, "send_on_errand", self._time)
         monkeypatch.setattr(sweeping, "run_in_worker", self._profile)
         monkeypatch.setattr(sweep_scores, "Reference", self._open_reference)
@@ -53,11 +55,12 @@ class Machine:
         return found if isinstance(found, Accuracy) else Accuracy((OutputScore("y", found),), 1)
 
     def _time(self, job, progress, errand, least_ns, items):
-        key = str((job.model, job.engine, job.providers, job.threads, job.dims))
+        key = identify(job)
         self._counts[key] += 1
         latencies_ms = np.resize(self.latency_ms(job, self._counts[key] - 1), job.iterations)
         self.timed.append(job)
         latencies_ns = tuple(round(1e6 * ms) for ms in latencies_ms.tolist())
+        self._timed_ns[key] += latencies_ns
         fixed, batch = self._fixed_shape(job), job.dims.get("batch", 1)
         waits = {"queued_share": 0.5, "unprofiled_switches": 9} if self._starved(job) else {}
         process = Process(
@@ -75,7 +78,9 @@ class Machine:
         return ProfileBuilder(process).finish()
 
     def _profile(self, job, progress):
-        times_ns = {layer: round(1e6 * ms) for layer, ms in self._layers_ms(job).items()}
+        slowdown = self._slowdown(job, sum(identify(each) == identify(job) for each in self.profiled))
+        plain_ns = (round(slowdown * np.median(self._timed_ns[identify(job)])),) * job.iterations
+        times_ns = {layer: round(1e6 * ms * slowdown) for layer, ms in self._layers_ms(job).items()}
         self.profiled.append(job)
         builder, start_ns = Builder(), 0
         for _ in range(job.iterations):
@@ -85,7 +90,11 @@ class Machine:
                 start_ns += time_ns
         profile = builder.build()
         waits = {"queued_share": 0.5, "profiled_switches": 9} if self._starved(job) else {}
-        return replace(profile, processes=(replace(profile.processes[0], **waits),))
+        return replace(profile, processes=(replace(profile.processes[0], unprofiled_ns=plain_ns, **waits),))
+
+
+def identify(job):
+    return str((job.model, job.engine, job.providers, job.threads, job.dims))
 
 
 def make_noisy_ms(true_ms, random, *, slow_share=0.0):

@@ -288,6 +288,8 @@ class Code(StrEnum):
     """The winner's measured latency is within the budget, but not by enough for its runs to be sure."""
     RIVAL_UNSURE = auto()
     """A configuration that may be faster than the winner is over the budget as measured, but not surely."""
+    SCALING_UNKNOWN = auto()
+    """The profiles that would show which layers stop scaling disagree with the sweep's timing, so none is named."""
     NO_SQNR = auto()
     """A configuration's outputs could not be scored against the first model's."""
     UNSAVED_FILES = auto()

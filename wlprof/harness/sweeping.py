@@ -12,7 +12,14 @@ from wlprof.analysis.budget import count_runs_needed
 from wlprof.analysis.compare.gate import Gate
 from wlprof.analysis.sweep.outcome import Outcome, note_race, note_some_trials, note_unsaved
 from wlprof.analysis.sweep.race import LEAST_PROCESSES, Race, reword_sides
-from wlprof.analysis.sweep.scaling import Scaling, list_series, measure_scaling
+from wlprof.analysis.sweep.scaling import (
+    Scaling,
+    Series,
+    find_slowed,
+    list_series,
+    measure_scaling,
+    time_plain_run,
+)
 from wlprof.analysis.sweep.trials import (
     NOT_RUN,
     VARIANT,
@@ -40,6 +47,7 @@ A shared machine has slow and quick spells of some tenths of a second, which can
 
 _USUAL_FINALISTS = 3  # for the progress bar, until the first round tells
 _PROFILED_ITERATIONS = 5
+_MORE_PROFILES = 3  # of one that was slowed
 _MOST_REASONS = 5
 _OF_THE_REFERENCE = (
     Code.GENERATED_ACCURACY,
@@ -250,14 +258,33 @@ class Sweeper:
         profiles: dict[int, Profile] = {}
         for series in every:
             try:
-                for place in series.places.values():
-                    profiles[place] = profiles[place] if place in profiles else self._profile(place)
+                self._add_profiles(series, profiles)
             except Error as error:
                 message = f"Scaling with {series.axis[-1]} is unknown, as a profile failed: {error}"
                 self._notes.append(Note(Code.WORKER_FAILED, message))
                 continue
+            if slowed := find_slowed(series, self._trials, profiles):
+                names = "; ".join(
+                    self._trials[place].configuration.describe([series.axis]) for place in slowed
+                )
+                message = (
+                    f"Scaling with {series.axis[-1]} is unknown, as every profile at {names} ran much slower than "
+                    "the sweep timed it. Sweep again on an idle machine, or look at `wlprof run` for each value."
+                )
+                self._notes.append(Note(Code.SCALING_UNKNOWN, message))
+                continue
             own = [profiles[place] for place in series.places.values()]
             self._scalings.append(measure_scaling(series, around, own))
+
+    def _add_profiles(self, series: Series, profiles: dict[int, Profile]) -> None:
+        """`profiles` is by place, and may have some from another series. Of several tries it keeps the quickest."""
+        for place in series.places.values():
+            if place not in profiles:
+                profiles[place] = self._profile(place)
+        for _ in range(_MORE_PROFILES):
+            for place in find_slowed(series, self._trials, profiles):
+                self._planned += 1
+                profiles[place] = min(profiles[place], self._profile(place), key=time_plain_run)
 
     def _profile(self, place: int) -> Profile:
         job = self._jobs[place]

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from wlprof.analysis.sweep.trials import Configuration, Trial
 from wlprof.data.profile import Profile
 
 _LEAST_SHARE = 0.03
+_MOST_SLOWDOWN = 1.2
 _MOST_EXPONENT = {"threads": -0.3, "batch": 0.9, "size": 1.25}
 """A layer scales while its time grows by no more than this power of the value."""
 
@@ -62,6 +64,23 @@ def list_series(trials: Sequence[Trial], around: Configuration) -> Iterator[Seri
             counts_items = len({trials[place].items for place in places.values()}) > 1
             kind = "threads" if axis == ("threads",) else "batch" if counts_items else "size"
             yield Series(axis, kind, dict(sorted(places.items())))
+
+
+def find_slowed(series: Series, trials: Sequence[Trial], profiles: Mapping[int, Profile]) -> list[int]:
+    """The places whose profiles fell in a slow spell of the machine, going by the sweep's own timing of each.
+
+    A slowdown that all of the series share leaves their ratios as they are, so it does not count.
+    """
+    slowdowns = {
+        place: max(time_plain_run(profiles[place]) / max(trials[place].latency.p50_ns or 0, 1), 1)
+        for place in series.places.values()
+    }
+    return [place for place, own in slowdowns.items() if own > _MOST_SLOWDOWN * min(slowdowns.values())]
+
+
+def time_plain_run(profile: Profile) -> float:
+    """The median, in nanoseconds, of the unprofiled runs that its process made beside the profiled ones."""
+    return statistics.median(profile.processes[0].unprofiled_ns or [0])
 
 
 def measure_scaling(series: Series, around: Configuration, profiles: Sequence[Profile]) -> Scaling:
