@@ -112,10 +112,10 @@ def run_comparison(
     if plan.gate.min_sqnr is not None:
         refuse_bad_samples(unscored)
     steps = _Steps(progress, sum(len(job.samples) for job in unscored))
-    alternation, notes = _run_first_round(sides, baseline, plan, steps.count_timed)
+    alternation, notes = _start_alternation(sides, baseline, plan, steps.count_timed)
     processes = plan.processes
     if plan.gate or plan.view.where:  # unlike shapes, or a filter that matches nothing, are refused now
-        first = read(alternation.extend_to(1))
+        first = read(alternation.extend_to(1, planned=processes))
         refuse_unlike_shapes(plan.gate, *first)
         if plan.gate.fail_above is not None and (obstacle := find_obstacle(plan.gate, *first)):
             logger.warning("wlprof: The gate cannot pass, as %s.", obstacle)
@@ -179,7 +179,7 @@ def _allow_what_was_asked(gate: Gate, sides: Sequence[Model | Profile]) -> Gate:
     )
 
 
-def _run_first_round(
+def _start_alternation(
     sides: Sequence[Model | Profile],
     baseline: Side | None,
     plan: Plan,
@@ -188,7 +188,8 @@ def _run_first_round(
     def start(runs: Sequence[Job | Profile], notes: list[Note]) -> tuple[Alternation, list[Note]]:
         runs, more = _make_room_for_budget(runs, plan)
         alternation = Alternation(runs, progress)
-        alternation.extend_to(1, planned=plan.processes)
+        if baseline is not None:  # whose options the model may not run with
+            alternation.extend_to(1, planned=plan.processes)
         return alternation, notes + more
 
     def with_job(job: Job | None) -> list[Job | Profile]:

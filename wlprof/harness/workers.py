@@ -41,9 +41,7 @@ from wlprof.harness.job import Job, Progress
 
 _READY, _TICK, _RESULT = b"+", b".", b"\0"
 _GO, _STOP = b">", b"!"
-_SLEEPING_BLAS = {
-    "OPENBLAS_THREAD_TIMEOUT": "4"
-}  # or each of its threads spins for 0.1 s as NumPy is imported
+_SLEEPING_BLAS = {"OPENBLAS_THREAD_TIMEOUT": "4"}  # or its threads spin for 0.1 s as NumPy is imported
 _CALL = re.compile(r'File "(.*)", line (\d+) in (.*)')
 
 
