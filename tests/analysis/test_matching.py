@@ -3,6 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from wlprof.analysis.compare.changes import Change, find_repeats
 from wlprof.analysis.compare.matching import MOVING, match
 from wlprof.data.tables import Workload
 
@@ -36,6 +37,24 @@ def test_a_quantisers_layers_go_with_the_layer_that_they_are_named_for():
         "/q/MatMul_1": (["/q/MatMul_1"], ["/q/MatMul_1"]),
         "/norm/Add": (["/norm/Add"], ["/norm/Add", "/norm/Add_output_0_QuantizeLinear"]),
     }
+
+
+def test_dropped_activations_do_not_tie_a_blocks_convolutions_together():
+    first, second = "/b/conv1/Conv", "/b/conv2/Conv"
+    old = [layer(first, first, "/b/Relu"), layer(second, second, "/b/Add", "/b/Relu_1")]
+    new = [layer(first), layer(second), layer("/b/Add")]
+    assert pairs(old, new) == {
+        f"{first} (+1)": ([first], [first]),
+        f"{second} (+2)": ([second], [second, "/b/Add"]),
+    }
+    assert list(pairs(old, [*new, layer("/b/Clip")])) == ["b/conv1/* (+2)"]
+
+
+def test_a_folded_row_still_says_that_it_has_more_modules():
+    rows = [
+        Change(f"b.{n}/conv1/* (+2)", 1, 1, 1, None, "same", workload=layer("x", op="Conv")) for n in range(2)
+    ]
+    assert [siblings.label for siblings in find_repeats(rows)] == ["b.*/conv1/* (+2)"]
 
 
 def test_a_fused_quantiser_goes_with_the_layer_that_it_feeds():

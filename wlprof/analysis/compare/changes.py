@@ -15,7 +15,7 @@ from wlprof.data.tables import Workload
 from wlprof.data.units import duration
 from wlprof.graph.names import name_with_module
 
-_FUSED_COUNT = re.compile(r" \(\+\d+\)$")
+_FUSED_COUNT = re.compile(r"(?<!/\*) \(\+\d+\)$")  # a count of whole modules is part of the row's name
 
 
 @dataclass(frozen=True)

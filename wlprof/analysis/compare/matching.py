@@ -177,7 +177,7 @@ def _alike_in_module(layers: Group) -> Iterator[tuple[str, Group]]:
 
 
 def _same_module(layers: Group, by_name: Group) -> Iterator[tuple[str, Group]]:
-    """Those in `by_name` are also joined by the source layers that they share."""
+    """Those in `by_name` are also joined by the source layers that they share, which may pair them more finely."""
     names_count = {(layer.side, layer.index) for layer in by_name}
 
     def modules(layer: _Layer) -> list[str]:
@@ -193,7 +193,10 @@ def _same_module(layers: Group, by_name: Group) -> Iterator[tuple[str, Group]]:
         return [*paths, *(layer.sources if (layer.side, layer.index) in names_count else ())]
 
     for group in _linked(layers, keys):
-        if paths := list(dict.fromkeys(path for layer in group for path in modules(layer))):
+        parts = list(_overlapping([layer for layer in group if (layer.side, layer.index) in names_count]))
+        if len(parts) > 1 and not _without(group, [part for _, part in parts]):
+            yield from parts  # as when a quantiser has dropped a block's activations
+        elif paths := list(dict.fromkeys(path for layer in group for path in modules(layer))):
             yield f"{paths[0]}/*" + (f" (+{len(paths) - 1})" if len(paths) > 1 else ""), group
 
 
