@@ -340,6 +340,24 @@ def test_a_slow_spell_in_a_profile_is_not_blamed_on_its_layers(monkeypatch, slow
     assert ["at 2 threads" in message for message in unknown] == [True] * (not stopped)
 
 
+def test_a_slight_slowdown_does_not_stop_a_layer_scaling(monkeypatch):
+    Machine(
+        monkeypatch,
+        typical_ms,
+        layers_ms=lambda job: {"saves a tenth": 1.8 ** (job.dims["batch"] - 1), "flat": job.dims["batch"]},
+        slowdown=lambda job, n: 1.15 ** (job.dims["batch"] - 1),
+        overhead=4,
+    )
+    found = wlprof.sweep("a.onnx", dims={"batch": [1, 2]}, threads=1)
+    (scaling,) = found.to_dict()["scaling"]
+    assert [layer["layer"] for layer in scaling["layers"]] == ["flat"]
+    assert scaling["latencies_ns"] == [row["latency"]["p50_ns"] for row in found.to_dict()["rows"]]
+    assert scaling["overheads"] == [4, 4]
+    words = " ".join(str(found).split())
+    assert "Whole 10.0 ms at 1, 15.7 ms at 2, unprofiled" in words
+    assert "makes a run 4.0 times as long" in words
+
+
 def test_scaling_that_was_starved_is_doubted(monkeypatch):
     Machine(monkeypatch, typical_ms, starved=lambda job: job.threads > 2)
     monkeypatch.setattr("wlprof.analysis.accounting.usage._STARVED", 0.15)  # which `never_starved` has raised

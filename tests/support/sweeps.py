@@ -19,7 +19,7 @@ class Machine:
 
     `layers_ms(job)` gives a profile's times by layer, and `sqnr_db(job)` its score. `starved(job)` is of a profile.
     `sqnr_db` may give a whole `Accuracy`, or raise. `fixed_shape(job)` is the input's, if it has no batch dimension.
-    `slowdown(job, n)` stretches that job's nth profile, from 0.
+    `slowdown(job, n)` stretches that job's nth profile, from 0, and `overhead` is the profiler's.
     """
 
     def __init__(
@@ -32,9 +32,11 @@ class Machine:
         starved=lambda job: False,
         fixed_shape=lambda job: None,
         slowdown=lambda job, n: 1,
+        overhead=1,
     ):
         self.latency_ms, self._sqnr_db, self._layers_ms = latency_ms, sqnr_db, layers_ms
         self._starved, self._fixed_shape, self._slowdown = starved, fixed_shape, slowdown
+        self._overhead = overhead
         self.references = []
         self.timed, self.scored, self.profiled = [], [], []
         self._counts, self._timed_ns = Counter(), defaultdict(list)
@@ -90,7 +92,8 @@ class Machine:
                 start_ns += time_ns
         profile = builder.build()
         waits = {"queued_share": 0.5, "profiled_switches": 9} if self._starved(job) else {}
-        return replace(profile, processes=(replace(profile.processes[0], unprofiled_ns=plain_ns, **waits),))
+        latencies = {"unprofiled_ns": plain_ns, "profiled_ns": tuple(self._overhead * ns for ns in plain_ns)}
+        return replace(profile, processes=(replace(profile.processes[0], **latencies, **waits),))
 
 
 def identify(job):

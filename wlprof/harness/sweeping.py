@@ -46,7 +46,7 @@ A shared machine has slow and quick spells of some tenths of a second, which can
 """
 
 _USUAL_FINALISTS = 3  # for the progress bar, until the first round tells
-_PROFILED_ITERATIONS = 5
+_LEAST_PROFILED, _PROFILED_NS = 5, 200_000_000  # iterations, and the time that more of them may fill
 _MORE_PROFILES = 3  # of one that was slowed
 _MOST_REASONS = 5
 _OF_THE_REFERENCE = (
@@ -273,8 +273,7 @@ class Sweeper:
                 )
                 self._notes.append(Note(Code.SCALING_UNKNOWN, message))
                 continue
-            own = [profiles[place] for place in series.places.values()]
-            self._scalings.append(measure_scaling(series, around, own))
+            self._scalings.append(measure_scaling(series, around, self._trials, profiles))
 
     def _add_profiles(self, series: Series, profiles: dict[int, Profile]) -> None:
         """`profiles` is by place, and may have some from another series. Of several tries it keeps the quickest."""
@@ -288,7 +287,8 @@ class Sweeper:
 
     def _profile(self, place: int) -> Profile:
         job = self._jobs[place]
-        brief = replace(job, iterations=min(job.iterations, _PROFILED_ITERATIONS), tries_one_thread=False)
+        fitting = max(_LEAST_PROFILED, int(_PROFILED_NS / max(self._trials[place].latency.p50_ns or 0, 1)))
+        brief = replace(job, iterations=min(job.iterations, fitting), tries_one_thread=False)
         profile = run_in_worker(brief, _ignore_tick)
         if any(note.code == Code.INTERRUPTED for note in profile.notes):
             raise KeyboardInterrupt

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from wlprof.analysis.accounting.usage import find_starvation
-from wlprof.analysis.summary import summarise
+from wlprof.analysis.summary import Summary, summarise
 from wlprof.analysis.sweep.trials import Configuration, Trial
 from wlprof.data.profile import Profile
 
@@ -48,6 +48,10 @@ class Scaling:
     """Those with most time come first."""
     starved: tuple[int, ...]
     """The values whose profiles were starved of CPU. A layer that was kept waiting seems not to scale."""
+    latencies_ns: tuple[float, ...]
+    """The median that the sweep timed at each value, with no profiler."""
+    overheads: tuple[float | None, ...]
+    """At each value, how many times as long the profiler made a run. That is in the layers' times."""
 
 
 def list_series(trials: Sequence[Trial], around: Configuration) -> Iterator[Series]:
@@ -71,11 +75,13 @@ def find_slowed(series: Series, trials: Sequence[Trial], profiles: Mapping[int, 
 
     A slowdown that all of the series share leaves their ratios as they are, so it does not count.
     """
-    slowdowns = {
-        place: max(time_plain_run(profiles[place]) / max(trials[place].latency.p50_ns or 0, 1), 1)
-        for place in series.places.values()
-    }
+    slowdowns = {place: _find_slowdown(trials[place], profiles[place]) for place in series.places.values()}
     return [place for place, own in slowdowns.items() if own > _MOST_SLOWDOWN * min(slowdowns.values())]
+
+
+def _find_slowdown(trial: Trial, profile: Profile) -> float:
+    """If the profile's process was the quicker one, it was the sweep's that was slowed."""
+    return max(time_plain_run(profile) / max(trial.latency.p50_ns or 0, 1), 1)
 
 
 def time_plain_run(profile: Profile) -> float:
@@ -83,37 +89,49 @@ def time_plain_run(profile: Profile) -> float:
     return statistics.median(profile.processes[0].unprofiled_ns or [0])
 
 
-def measure_scaling(series: Series, around: Configuration, profiles: Sequence[Profile]) -> Scaling:
-    """`profiles` has one for each value of the series."""
-    starved = tuple(
-        value
-        for value, profile in zip(series.places, profiles, strict=True)
-        if find_starvation(profile.processes) is not None
+def measure_scaling(
+    series: Series, around: Configuration, trials: Sequence[Trial], profiles: Mapping[int, Profile]
+) -> Scaling:
+    """`profiles` is by place, and has one for each value of the series."""
+    places = series.places.values()
+    summaries = [summarise(profiles[place]) for place in places]
+    slowdowns = [_find_slowdown(trials[place], profiles[place]) for place in places]
+    return Scaling(
+        series,
+        around,
+        _find_stopped_layers(series, summaries, slowdowns),
+        tuple(
+            v for v, place in series.places.items() if find_starvation(profiles[place].processes) is not None
+        ),
+        tuple(trials[place].latency.p50_ns or 0 for place in places),
+        tuple(summary.overhead for summary in summaries),
     )
-    return Scaling(series, around, _find_stopped_layers(series, profiles), starved)
 
 
-def _find_stopped_layers(series: Series, profiles: Sequence[Profile]) -> tuple[StoppedLayer, ...]:
-    """A layer that some of the profiles lack is left out."""
-    values, times = list(series.places), [_time_layers(profile) for profile in profiles]
+def _find_stopped_layers(
+    series: Series, summaries: Sequence[Summary], slowdowns: Sequence[float]
+) -> tuple[StoppedLayer, ...]:
+    """A layer that some of the profiles lack is left out. So is a rise that a slowed profile could explain."""
+    times = [_time_layers(summary) for summary in summaries]
     whole_ns, found = sum(times[-1].values()), []
     for key, last_ns in times[-1].items():
         times_ns = tuple(each.get(key, 0) for each in times)
         if not all(times_ns) or last_ns < _LEAST_SHARE * whole_ns:
             continue
         stops_at = None
-        for (low, low_ns), (high, high_ns) in itertools.pairwise(zip(values, times_ns, strict=True)):
-            scales = math.log(high_ns / low_ns) / math.log(high / low) <= _MOST_EXPONENT[series.kind]
+        steps = itertools.pairwise(zip(series.places, times_ns, slowdowns, strict=True))
+        for (low, low_ns, low_slowdown), (high, high_ns, high_slowdown) in steps:
+            growth = high_ns / low_ns / max(high_slowdown / low_slowdown, 1)
+            scales = math.log(growth) / math.log(high / low) <= _MOST_EXPONENT[series.kind]
             stops_at = None if scales else stops_at or low
         if stops_at is not None:
             found.append(StoppedLayer(*key, stops_at, times_ns, last_ns / whole_ns))
     return tuple(sorted(found, key=lambda layer: -layer.share))
 
 
-def _time_layers(profile: Profile) -> dict[tuple[str, int | None], float]:
+def _time_layers(summary: Summary) -> dict[tuple[str, int | None], float]:
     """By a folded row's title and repeats: its median time, or its mean where the engine gives no more."""
     times_ns: dict[tuple[str, int | None], float] = defaultdict(float)
-    summary = summarise(profile)
     for row in summary.folded:
         in_every_run = row.samples == summary.inferences
         times_ns[row.title, row.repeats] += (row.p50_ns if in_every_run else None) or row.time_ns or 0

@@ -205,5 +205,7 @@ def _describe_scaling(scaling: Scaling) -> dict[str, Any]:
         "values": list(series.places),
         "rows": list(series.places.values()),
         "starved": list(scaling.starved),
+        "latencies_ns": list(scaling.latencies_ns),
+        "overheads": list(scaling.overheads),
         "layers": [asdict(layer) | {"times_ns": list(layer.times_ns)} for layer in scaling.layers],
     }

@@ -23,6 +23,7 @@ from wlprof.outputs.report.wording import (
 )
 
 UNBEATEN = "*"
+_LARGE_OVERHEAD = 1.25
 _MOST_LAYERS = 5
 _MOST_TIES = 4
 _UNCUT_CELLS, _SPARE_CELLS = (
@@ -184,10 +185,10 @@ class SweepTables:
     def _make_scaling_grid(self, scaling: Scaling) -> Grid:
         series, layers = scaling.series, scaling.layers
         others = scaling.around.describe([axis for axis in self.swept if axis != series.axis])
-        found = f"every large layer scales up to {max(series.places):,}"
+        found = f"no large layer clearly stops scaling, up to {max(series.places):,}"
         if layers:
             share = percent(sum(layer.share for layer in layers))
-            found = f"for {share} of the layers' time, {_STOPPED[series.kind]}"
+            found = f"for at least {share} of the layers' time, {_STOPPED[series.kind]}"
         lines = [
             Line(
                 [repeated(layer.layer, layer.repeats), *map(duration, layer.times_ns), f"{layer.stops_at:,}"],
@@ -200,7 +201,18 @@ class SweepTables:
                 duration(sum(times_ns)) for times_ns in zip(*(layer.times_ns for layer in rest), strict=True)
             )
             lines.append(Line([f"({len(rest):,} more)", *sums, ""], None, remainder=True))
-        facts = [*([("Of", others)] if others else []), ("Found", found)]
+        whole = (
+            f"{duration(ns)} at {v:,}" for v, ns in zip(series.places, scaling.latencies_ns, strict=True)
+        )
+        facts = [
+            *([("Of", others)] if others else []),
+            ("Whole", f"{', '.join(whole)}, unprofiled"),
+            ("Found", found),
+        ]
+        factor, value = max((own or 0, v) for v, own in zip(series.places, scaling.overheads, strict=True))
+        if factor >= _LARGE_OVERHEAD:
+            caveat = f"layers' times include the profiler's, which makes a run {factor:.1f} times as long at {value:,}"
+            facts.append(("Caveat", caveat))
         if scaling.starved and layers:
             values = ", ".join(map(str, scaling.starved))
             facts.append(
