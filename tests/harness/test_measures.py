@@ -78,6 +78,51 @@ def test_usage_is_of_the_counted_runs_alone(monkeypatch, fail_at, runs):
     assert [timings.usage[name] for name in names] == [260 * runs, 200 * runs, 3 * runs, runs]
 
 
+class Evicting(Scripted):
+    """A copy takes three times as long until it has run 20 times since another copy did."""
+
+    loaded_copies = 2
+
+    def __init__(self, monkeypatch, run_ns):
+        super().__init__(monkeypatch)
+        self.run_ns, self.order = run_ns, ""
+
+    def run(self, copy):
+        self.spend(self.run_ns * (1 if self.order.endswith(copy * 20) else 3))
+        self.order += copy
+
+    def warm_up(self):
+        self.run("p"), self.run("u")
+
+    def run_profiled(self):
+        self.run("p")
+
+    def run_unprofiled(self):
+        self.run("u")
+
+    def load_on_one_thread(self):
+        return OneThread(lambda: self.run("1"))
+
+
+@pytest.mark.parametrize("iterations", [3, 20, 21, 1001])
+def test_two_copies_of_a_model_do_not_slow_its_unprofiled_runs(monkeypatch, iterations):
+    runner, ticks = Evicting(monkeypatch, 500_000), []
+    timings = measure.measure(runner, 3, iterations, lambda: ticks.append(len(runner.order)))
+    assert (timings.unprofiled_ns, len(timings.profiled_ns)) == ((500_000,) * iterations, iterations)
+    assert (len(ticks), ticks[-1]) == (3 + iterations, len(runner.order)), (
+        "the last tick lets other work begin"
+    )
+    assert timings.usage["unprofiled_cpu_ns"] == 2 * 500_000 * iterations
+    one = one_thread.try_one_thread(runner, 20)
+    assert one == {"one_thread_ns": (500_000,) * 10, "all_threads_ns": (500_000,) * 10}
+
+
+def test_long_runs_alternate_and_none_is_added(monkeypatch):
+    runner = Evicting(monkeypatch, 10**8)
+    measure.measure(runner, 1, 4, lambda: None)
+    assert runner.order == "pu" + "puuppuup"
+
+
 @pytest.mark.parametrize(("single_ns", "pairs"), [(100, 10), (60, 10), (190, 3)])
 def test_the_trial_stops_once_threads_clearly_help(monkeypatch, single_ns, pairs):
     found = one_thread.try_one_thread(Scripted(monkeypatch, single_ns=single_ns), 20)

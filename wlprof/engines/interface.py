@@ -246,6 +246,10 @@ class Runner(ABC):
     @abstractmethod
     def run_unprofiled(self) -> None: ...
 
+    def warm_up_unprofiled(self) -> None:
+        """An unprofiled run that leaves nothing in the result."""
+        self.run_unprofiled()
+
     def load_on_one_thread(self) -> OneThread | None:
         """Prepares unprofiled runs on one thread, or gives None if the model does not run on the CPU's threads."""
         return None

@@ -1,5 +1,6 @@
 """The measuring loop."""
 
+import math
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -11,6 +12,8 @@ from wlprof.harness.job import Progress
 from wlprof.harness.usage import CoreWatch, count_switches
 
 _MOST_FILLING_RUNS = 5000
+_TURN_NS = 250_000_000
+_REFILL_NS = 30_000_000  # a small model's weights can take twenty runs to win their place back
 
 
 @dataclass
@@ -44,6 +47,24 @@ class _Pass:
         return {f"{name}_cpu_ns": cpu_ns, f"{name}_switches": None if count_switches() is None else switches}
 
 
+def count_turn(runner: Runner, run_ns: int | None, runs: int) -> int:
+    """How many of its `runs` one kind of run makes before the other kind has its turn.
+
+    Two copies of a model push each other's weights out of the caches, and would both seem up to three times as slow
+    if they alternated run by run. That is too little to matter in a run that fills a turn alone.
+    """
+    if runner.loaded_copies < 2 or run_ns is None:
+        return 1
+    return min(math.ceil(runs / 2), math.ceil(_TURN_NS / max(run_ns, 1)))
+
+
+def refill_caches(run: Callable[[], object]) -> None:
+    """Call it before a turn of several runs, if another copy of the model ran last."""
+    spent_ns = 0
+    while spent_ns < _REFILL_NS:
+        spent_ns += max(time_ns(run), 1000)
+
+
 def measure(
     runner: Runner,
     warmup: int,
@@ -52,26 +73,40 @@ def measure(
     *,
     before_counting: Callable[[], object] = lambda: None,
 ) -> Timings:
-    """Interleaves the two passes, so that drift hits both alike. Ctrl-C keeps the finished iterations."""
+    """The two passes take turns, so that drift hits both alike. Ctrl-C keeps the finished iterations."""
     profiled = _Pass(runner.before_run, runner.run_profiled)
     unprofiled = _Pass(runner.before_run, runner.run_unprofiled, runner.pause_profiling)
     passes = [profiled, unprofiled] if runner.interleaves else [profiled]
+    run_ns = None
     for _ in range(warmup):
         runner.prepare(warmup=True)
-        runner.warm_up()
+        run_ns = time_ns(runner.warm_up) // 2
         progress()
     before_counting()
     cores, interrupted = CoreWatch(), False
+
+    def take_turn(each: _Pass, runs: int, *, refills: bool) -> None:
+        if refills and each is unprofiled is passes[-1]:  # when it is first, it also ran last
+            with runner.pause_profiling():
+                refill_caches(runner.warm_up_unprofiled)
+        for number in range(runs):
+            if number and each is profiled and not runner.prepare(warmup=False):
+                return
+            each.time_once()
+            if each is passes[-1]:
+                progress()
+                interrupts.allow()  # a library may have swallowed the first KeyboardInterrupt
+
     try:
         if not runner.interleaves:
             for _ in range(iterations):
                 unprofiled.time_once()
-        while len(profiled.samples) < iterations and runner.prepare(warmup=False):
+        while (left := iterations - len(profiled.samples)) and runner.prepare(warmup=False):
+            turn = count_turn(runner, run_ns, iterations)
             for each in passes:
-                each.time_once()
+                take_turn(each, min(turn, left), refills=turn > 1)
             passes.reverse()  # whichever runs second finds the caches warmer
-            progress()
-            interrupts.allow()  # a library may have swallowed the first KeyboardInterrupt
+            run_ns = profiled.samples[-1][0]
         interrupts.hold()
     except KeyboardInterrupt:
         if not profiled.samples:

@@ -8,7 +8,7 @@ import statistics
 from wlprof.engines.interface import Runner, Timings
 from wlprof.harness import interrupts
 from wlprof.harness.job import Job
-from wlprof.harness.measure import time_ns
+from wlprof.harness.measure import count_turn, refill_caches, time_ns
 from wlprof.recorder.machine import usable_cores
 
 _MOST_PAIRS = 10
@@ -48,12 +48,16 @@ def try_one_thread(runner: Runner, iterations: int) -> dict[str, tuple[int, ...]
                 runner.before_run()
                 all_ns.append(time_ns(runner.run_unprofiled))
 
-            passes = [time_single, time_all]
+            passes, pairs = [(time_single, one_ns), (time_all, all_ns)], min(iterations, _MOST_PAIRS)
             time_single()  # its warm-up
-            one_ns.clear()
-            while len(all_ns) < min(iterations, _MOST_PAIRS) and not _is_clear_gain(one_ns, all_ns):
-                for time_pass in passes:
-                    time_pass()
+            turn = count_turn(runner, one_ns.pop(), pairs)
+            while (done := len(all_ns)) < pairs and not _is_clear_gain(one_ns, all_ns):
+                for place, (time_pass, times_ns) in enumerate(passes):
+                    if turn > 1 and (place or not done):  # otherwise it also ran last
+                        refill_caches(time_pass)
+                        del times_ns[done:]
+                    for _ in range(min(turn, pairs - done)):
+                        time_pass()
                 passes.reverse()
     except (Exception, KeyboardInterrupt):  # each engine has exceptions of its own
         return {}

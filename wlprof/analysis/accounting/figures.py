@@ -262,7 +262,7 @@ def _inferences_by_process(measured: Measured) -> list[int]:
 
 
 def _overhead(processes: Sequence[Process]) -> float | None:
-    """Each ratio is of two runs side by side, so that the machine's drift cancels out.
+    """Each ratio is of two runs from turns side by side, so that the machine's drift cancels out.
 
     In a generation the runs are whole requests, whose ratio is that of neither phase.
     """

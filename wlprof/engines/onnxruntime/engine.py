@@ -204,6 +204,9 @@ class _Sessions(Runner):
     def warm_up(self) -> None:
         self.warmed_up = True
         self.profiled.run(warmup=True)
+        self.warm_up_unprofiled()
+
+    def warm_up_unprofiled(self) -> None:
         self.work.run(self.plain)
 
     def run_profiled(self) -> None:
