@@ -85,17 +85,21 @@ def measure(
     before_counting()
     cores, interrupted = CoreWatch(), False
 
+    def end_iteration() -> None:
+        progress()
+        interrupts.allow()  # a library may have swallowed the first KeyboardInterrupt
+
     def take_turn(each: _Pass, runs: int, *, refills: bool) -> None:
+        """Its last iteration ends only when both passes have had their turn."""
         if refills and each is unprofiled is passes[-1]:  # when it is first, it also ran last
             with runner.pause_profiling():
                 refill_caches(runner.warm_up_unprofiled)
         for number in range(runs):
-            if number and each is profiled and not runner.prepare(warmup=False):
-                return
+            if number and each is profiled:
+                end_iteration()
+                if not runner.prepare(warmup=False):
+                    return
             each.time_once()
-            if each is passes[-1]:
-                progress()
-                interrupts.allow()  # a library may have swallowed the first KeyboardInterrupt
 
     try:
         if not runner.interleaves:
@@ -107,6 +111,7 @@ def measure(
                 take_turn(each, min(turn, left), refills=turn > 1)
             passes.reverse()  # whichever runs second finds the caches warmer
             run_ns = profiled.samples[-1][0]
+            end_iteration()
         interrupts.hold()
     except KeyboardInterrupt:
         if not profiled.samples:

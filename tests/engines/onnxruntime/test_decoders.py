@@ -154,7 +154,9 @@ def test_ctrl_c_inside_a_request_keeps_the_finished_ones(monkeypatch):
     calls, choose = iter(range(1, 99)), TokenLoop._choose_tokens
 
     def interrupt(self, logits):
-        if next(calls) == 17:  # five requests of three passes are over, and the second profiled one has begun
+        if (
+            next(calls) == 11
+        ):  # two warm-ups and a request, of three passes each, are over, and the next has begun
             raise KeyboardInterrupt
         return choose(self, logits)
 
