@@ -100,7 +100,9 @@ def served_by_the_sdk():
 def served_by_us():
     (port,) = free_ports(1)
     with mock.patch.dict(os.environ):
-        yield wlprof.create_meter_provider(f"prometheus:{port}"), port
+        provider = wlprof.create_meter_provider(f"prometheus:{port}")
+        yield provider, port
+        provider.shutdown()
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -104,7 +105,9 @@ def test_what_an_export_fails_to_deliver_is_in_the_next(caplog, preference, expe
     with Receiver(Reply(), Reply(401)) as receiver:
         provider = create_meter_provider(receiver.url)
         counter = provider.get_meter("test").create_counter("calls")
-        assert [counter.add(amount) or provider.force_flush() for amount in (1, 2, 4)] == [True, False, True]
+        assert [counter.add(amount) or provider.force_flush() for amount in (1, 2)] == [True, False]
+        counter.add(4)
+        assert provider.shutdown()
     sums = [find_metric(group, "calls").sum for group in resource_metrics(receiver)]
     assert [each.data_points[0].as_int for each in sums] == expected
     assert {each.aggregation_temporality for each in sums} == {1 if preference else 2}
@@ -131,7 +134,7 @@ def test_the_environment_chooses_destinations_and_their_settings(caplog):
         histogram = meter.create_histogram("a.b", "s", explicit_bucket_boundaries_advisory=[1, 2])
         histogram.record(1.0, {"c.d": 'say "é"\n'})
         histogram.record_many(np.array([1.0, 1.5, 9.0]), {"c.d": 'say "é"\n'})
-        assert provider.force_flush()
+        assert provider.shutdown()
     assert [(request.path, request.headers["key"]) for request in receiver.requests] == [("/mine", "1")]
     (point,) = find_metric(resource_metrics(receiver)[0], "a.b").histogram.data_points
     assert (point.bucket_counts, point.sum, point.min, point.max) == ([2, 1, 1], 12.5, 1, 9)
@@ -164,6 +167,34 @@ def test_stopping_waits_for_the_last_export():
         with wlprof.record(meter_provider=create_meter_provider(receiver.url)), wlprof.inference("net"):
             pass
         assert len(receiver.requests) == 2
+
+
+def list_exporting_threads():
+    return [thread for thread in threading.enumerate() if thread.name == "wlprof-metrics"]
+
+
+def test_exports_end_with_a_recording_and_go_on_from_its_totals_with_the_next():
+    os.environ["OTEL_METRIC_EXPORT_INTERVAL"] = "20"
+    with Receiver() as receiver:
+        provider = create_meter_provider(receiver.url)
+        for total in (1, 2):
+            before = len(receiver.requests)
+            with wlprof.record(meter_provider=provider):
+                with wlprof.inference("net"):
+                    pass
+                eventually(lambda before=before: len(receiver.requests) > before + 1)
+            eventually(lambda: not list_exporting_threads())
+            latency = find_metric(resource_metrics(receiver)[-1], "wlprof.inference.duration")
+            assert latency.histogram.data_points[0].count == total
+
+
+def test_the_retries_of_a_last_export_end_with_the_recording(caplog, monkeypatch):
+    monkeypatch.setattr("wlprof.outputs.sinks.metrics._LAST_EXPORT_MS", 100)
+    with Receiver(Reply(503, headers={"Retry-After": "50"})) as receiver:
+        with wlprof.record(meter_provider=create_meter_provider(receiver.url)), wlprof.inference("net"):
+            pass
+        eventually(lambda: not list_exporting_threads())
+    assert "metrics did not reach" in caplog.text
 
 
 def test_a_disabled_sdk_publishes_nothing_and_says_so(caplog):

@@ -27,7 +27,9 @@ def create_meter_provider(to: str | None = None) -> ExportingProvider | None:
     For Prometheus, call it first in the process that starts the workers and outlives them. That one listens.
     The same call in any of its descendants then adds to its totals.
 
-    A bad `to` raises `Error`. A bad variable only gives a warning. A recording exports once more as it stops.
+    A bad `to` raises `Error`. A bad variable only gives a warning.
+
+    A recording exports once more as it stops, and the exports then end until another uses the provider.
     """
     if to is not None and not isinstance(to, str):
         raise Error(f"expected text that says where metrics go, not {type(to).__name__}.")

@@ -29,12 +29,12 @@ class OtlpExporter:
         self._start_ns = time.time_ns()
         resource_attributes(self._process, ())  # an import on the exporting thread could hang a forked child
 
-    def export(self, new: Totals) -> str:
+    def export(self, new: Totals, stop: threading.Event) -> str:
         add_totals(self._totals, new)
         if not self._totals:
             return ""
         now_ns = time.time_ns()
-        answer, _ = self._sender.deliver(self._encode(now_ns), threading.Event())
+        answer, _ = self._sender.deliver(self._encode(now_ns), stop)
         if isinstance(answer, Failed):
             return ". ".join(filter(None, (answer.cause, answer.advice)))
         if self._delta:

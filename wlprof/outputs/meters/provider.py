@@ -5,6 +5,7 @@ Prometheus exporter serves one process, with no exemplars. It also takes values 
 """
 
 import bisect
+import functools
 import logging
 import math
 import os
@@ -21,10 +22,12 @@ from opentelemetry.context import Context
 
 from wlprof.errors import first_line
 from wlprof.outputs.meters.totals import Exemplar, Instrument, Labels, Point, Totals, add_point
+from wlprof.recorder.waiting import start_thread
 
 logger = logging.getLogger("wlprof")
 
 _WARN_EVERY_S = 60
+_GIVING_UP_S = 1.0  # enough for an exporter that was told to stop to say what went wrong
 
 
 class Exporter(Protocol):
@@ -34,8 +37,11 @@ class Exporter(Protocol):
     """For messages, so with no secret in it."""
     interval_s: float
 
-    def export(self, new: Totals) -> str:
-        """`new` is what was measured since the last call. Returns what went wrong, if anything did."""
+    def export(self, new: Totals, stop: threading.Event) -> str:
+        """`new` is what was measured since the last call. Returns what went wrong, if anything did.
+
+        It gives up retrying once `stop` is set.
+        """
 
 
 class ExportingProvider(metrics.MeterProvider):
@@ -55,6 +61,16 @@ class ExportingProvider(metrics.MeterProvider):
         done = [schedule.flush(deadline_s) for schedule in self._schedules.get(os.getpid(), ())]
         return all(done)
 
+    def shutdown(self, timeout_millis: float = 10_000) -> bool:
+        """Like `force_flush`, and then ends this process's exporting threads, with any retries.
+
+        The totals are kept. A later measurement starts the exports again, so another recording can follow.
+        """
+        done = self.force_flush(timeout_millis)
+        for schedule in self._schedules.get(os.getpid(), ()):
+            schedule.stop()
+        return done
+
     def add(self, instrument: Instrument, attributes: Any, point: Point) -> None:
         if (schedules := self._schedules.get(pid := os.getpid())) is None:
             schedules = self._schedules.setdefault(pid, [_Schedule(opener()) for opener in self._openers])
@@ -64,13 +80,15 @@ class ExportingProvider(metrics.MeterProvider):
 
 
 class _Schedule:
-    """Gathers measurements for one exporter, and calls it from a thread, at its interval."""
+    """Gathers measurements for one exporter, and calls it from a thread, at its interval, until `stop`."""
 
     def __init__(self, exporter: Exporter) -> None:
         self._exporter = exporter
         self._new: Totals = {}
         self._adding, self._exporting = threading.Lock(), threading.Lock()
         self._timed = False
+        self._stop = threading.Event()
+        self._threads: list[threading.Thread] = []  # those that `_stop` ends
         self._warned_s = -math.inf
 
     def add(self, instrument: Instrument, labels: Labels, point: Point) -> None:
@@ -79,31 +97,45 @@ class _Schedule:
             if not self._timed:
                 self._timed = True
                 with suppress(RuntimeError):  # Python 3.12 starts no thread during exit
-                    threading.Thread(target=self._work, name="wlprof-metrics", daemon=True).start()
+                    self._start(self._export_at_intervals)
 
     def flush(self, deadline_s: float) -> bool:
         results: list[bool] = []
-        thread = threading.Thread(target=lambda: results.append(self._export()), daemon=True)
         try:
-            thread.start()
+            with self._adding:
+                thread = self._start(lambda stop: results.append(self._export(stop)))
         except RuntimeError:
-            return self._export()
+            return self._export(self._stop)
         thread.join(max(deadline_s - time.monotonic(), 0))
         if not results:
             logger.warning("wlprof: the latest metrics had not reached %s in time", self._exporter.name)
         return results == [True]
 
-    def _work(self) -> None:
-        while True:
-            time.sleep(self._exporter.interval_s)
-            self._export()
+    def stop(self) -> None:
+        with self._adding:
+            self._stop.set()
+            threads = self._threads
+            self._stop, self._threads, self._timed = threading.Event(), [], False
+        deadline_s = time.monotonic() + _GIVING_UP_S
+        for thread in threads:
+            thread.join(max(deadline_s - time.monotonic(), 0))
 
-    def _export(self) -> bool:
+    def _start(self, work: Callable[[threading.Event], None]) -> threading.Thread:
+        """Call it with `_adding` held. `work` gets the event that tells it to end."""
+        thread = start_thread(functools.partial(work, self._stop), "wlprof-metrics")
+        self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
+        return thread
+
+    def _export_at_intervals(self, stop: threading.Event) -> None:
+        while not stop.wait(self._exporter.interval_s):
+            self._export(stop)
+
+    def _export(self, stop: threading.Event) -> bool:
         with self._exporting:
             with self._adding:
                 new, self._new = self._new, {}
             try:
-                problem = self._exporter.export(new)
+                problem = self._exporter.export(new, stop)
             except Exception as error:  # this thread must go on
                 problem = first_line(error)
             if problem and time.monotonic() - self._warned_s >= _WARN_EVERY_S:

@@ -46,7 +46,7 @@ class ScrapeExporter:
         self._address = address
         self._unsent: Totals = {}
 
-    def export(self, new: Totals) -> str:
+    def export(self, new: Totals, stop: threading.Event) -> str:
         if server := _servers.get(self._address):
             server.add(new)
             return ""

@@ -156,7 +156,7 @@ class MetricsSink:
     def close(self) -> None:
         """An application's own provider is the application's to flush and shut down."""
         if isinstance(self._provider, ExportingProvider):
-            self._provider.force_flush(_LAST_EXPORT_MS)
+            self._provider.shutdown(_LAST_EXPORT_MS)
 
     def _count_lost(self, events: int, spans: int) -> None:
         self._lost.add(events, {"wlprof.reason": "memory_limit"})
