@@ -4,6 +4,7 @@ import atexit
 import os
 import shutil
 import tempfile
+import threading
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -52,3 +53,14 @@ def pytest_collection_modifyitems(config, items):
 def never_starved(monkeypatch):
     """Other tests share the cores, which must not change a report's notes and findings. Its own tests override this."""
     monkeypatch.setattr("wlprof.analysis.accounting.usage._STARVED", 2)
+
+
+@pytest.fixture(autouse=True)
+def no_thread_left_behind():
+    """One of our threads that outlived its test would log into later ones, and outlive its use in a service."""
+    before = set(threading.enumerate())
+    yield
+    for thread in set(threading.enumerate()) - before:
+        if thread.name.startswith("wlprof-") and thread.name != "wlprof-scrape":  # it serves until exit
+            thread.join(timeout=30)
+            assert not thread.is_alive(), f"the test left the thread {thread.name} running"
