@@ -44,6 +44,25 @@ def test_a_queued_graph_is_not_launch_bound():
     assert "launch_bound" not in notes(found)
 
 
+@pytest.mark.parametrize(
+    ("replayed", "share", "advice"),
+    [(0, 0, "capturing a graph"), (2, 0.25, "capturing a graph"), (6, 0.75, "already launches 75%")],
+)
+def test_a_starved_loop_that_replays_a_graph_is_not_told_to_capture_one(report, replayed, share, advice):
+    events = [event("user_annotation", "ProfilerStep#1", 0, 4000)]
+    for token in range(4):
+        at, number = 1000 * token + 900, 10 * token + 1
+        events += [event("cuda_runtime", "cudaGraphLaunch", at, 1, correlation=number)] * (replayed > 0)
+        for place in range(8):
+            if place < replayed:
+                events.append(event("kernel", "gemm", at + 10 * place + 2, 5, tid=7, correlation=number))
+            else:
+                events += launch(number + 1 + place, at + 10 * place, at + 10 * place + 2, 5)
+    found = report(events)
+    (finding,) = (one for one in found["findings"] if one["code"] == "launch_bound")
+    assert found["device"]["replayed_share"] == share and advice in finding["advice"]
+
+
 def test_the_kernels_of_a_graph_are_rows_also_when_read_back(tmp_path):
     wlprof.export(OWN / "kineto" / "graph-in-annotation.json", tmp_path / "again.otlp.json")
     for found in (case("graph-in-annotation"), wlprof.report(tmp_path / "again.otlp.json").to_dict()):

@@ -161,6 +161,7 @@ def test_a_replayed_graph_goes_to_the_events_that_were_open_at_capture(card):
     report, device_ns, codes = read(recording.profile)
     assert (report["inferences"], sum(device_ns.values()), codes) == (1, card.work_ns("replay"), set())
     assert device_ns == pytest.approx({step: card.work_ns(step) for step in ("product", "relu")}, rel=0.2)
+    assert report["device"]["replayed_share"] == 1
     del graph
     with wlprof.record() as recording:
         infer(card, ["replay"])

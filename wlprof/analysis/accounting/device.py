@@ -62,6 +62,7 @@ class DeviceTimeline:
                 self._add_idle_times(int(process[rows[0]]), runs, rows[work[rows]], rows)
                 kernels = rows[kernel[rows]]
                 self._add_exposed_times(kernels[collective[kernels]], kernels[~collective[kernels]])
+                self._count_replayed(rows[work[rows]])
 
     def measure(self, runs: Ints) -> DeviceTime | None:
         found = average_device_time(self._profile, self._selection, self.totals, runs)
@@ -103,6 +104,13 @@ class DeviceTimeline:
                 own = Intervals.unite(*self._clip(rows))
                 hidden_ns = compute.within_ns(own.start_ns, own.end_ns)
                 self.totals["exposed_ns"][run[rows[0]]] = (own.end_ns - own.start_ns - hidden_ns).sum()
+
+    def _count_replayed(self, work: Ints) -> None:
+        """Spans whose launches returned at one and the same time came from one call."""
+        launched_ns, run = self._profile.spans.launched_ns, self._selection.run
+        work = work[(launched_ns[work] != UNKNOWN) & (run[work] != NONE)]
+        _, call, sizes = np.unique(launched_ns[work], return_inverse=True, return_counts=True)
+        np.add.at(self.totals["replayed"], run[work], sizes[call] > 1)
 
     def _clip(self, rows: Ints) -> tuple[Ints, Ints]:
         """The starts and ends of these spans, within their inferences."""

@@ -11,7 +11,7 @@ from wlprof.data.profile import Profile
 from wlprof.data.spans import Ints
 
 _LEAST_LEAD_SHARE = 0.05  # of the latency, for a rank to be called the straggler
-_COUNTS = ("measured", "spans", "launches", "collectives")
+_COUNTS = ("measured", "spans", "launches", "replayed", "collectives")
 _TIMES = ("busy_ns", "any_busy_ns", "starved_ns", "cpu_work_ns", "communication_ns", "exposed_ns")
 
 DeviceRuns = NDArray[np.void]
@@ -51,11 +51,13 @@ class DeviceTime:
     other_work_ns: float
     """The device ran only work that is not this inference's."""
     queued_ns: float | None
-    """It was idle, though work had been launched. None, as are the next two, if no launch's time is known."""
+    """It was idle, though work had been launched. None, as are the next three, if no launch's time is known."""
     starved_ns: float | None
     """It was idle, and the host had launched nothing."""
     starved_by_cpu_work_ns: float | None
     """The part of that in which the host ran layers of another backend, and so was not launching."""
+    replayed_share: float | None
+    """Of the kernels and copies, those that one call launched along with others, as the replay of a graph does."""
     communication_ns: float
     exposed_communication_ns: float
     """A collective ran, and no other kernel did."""
@@ -81,6 +83,7 @@ def average_device_time(
         return int(values_ns[runs].sum()) / inferences
 
     known, starved_ns = bool(totals["launches"][runs].any()), totals["starved_ns"]
+    replayed_share = int(totals["replayed"][runs].sum()) / int(totals["spans"][runs].sum())
     return DeviceTime(
         inferences=int(selection.count[runs].sum()),
         busy_ns=mean(totals["busy_ns"]),
@@ -88,6 +91,7 @@ def average_device_time(
         queued_ns=mean(selection.duration_ns - totals["any_busy_ns"] - starved_ns) if known else None,
         starved_ns=mean(starved_ns) if known else None,
         starved_by_cpu_work_ns=mean(np.minimum(totals["cpu_work_ns"], starved_ns)) if known else None,
+        replayed_share=replayed_share if known else None,
         communication_ns=mean(totals["communication_ns"]),
         exposed_communication_ns=mean(totals["exposed_ns"]),
         gaps=(),

@@ -10,6 +10,7 @@ from wlprof.analysis.findings.evidence import Evidence, Finding
 from wlprof.data.units import duration
 
 _STARVED_SHARE = 0.4
+_MOSTLY_REPLAYED = 0.5
 
 
 def launch_bound(found: Evidence) -> Finding | None:
@@ -53,6 +54,11 @@ def _advise_on_starvation(device: DeviceTime, inferences: int) -> str:
                 f"Most of that is one gap of {duration(gap.duration_ns)}, mainly {where}. If that is start-up, "
                 "profile a later run. Otherwise shorten that code, or launch work before it."
             )
+    if (device.replayed_share or 0) > _MOSTLY_REPLAYED:
+        return (
+            f"A graph already launches {device.replayed_share:.0%} of the kernels. Shorten the host's code between "
+            "its replays, or use a larger batch. Faster kernels will help little."
+        )
     return (
         "Use a larger batch, shorten the host's work between launches, or launch less often by fusing layers or "
         "capturing a graph. Faster kernels will help little."
