@@ -3,6 +3,7 @@
 import atexit
 import os
 import shutil
+import signal
 import tempfile
 import threading
 
@@ -22,6 +23,8 @@ os.environ["WLPROF_CACHE_DIR"] = tempfile.mkdtemp(prefix="wlprof-tests-")
 atexit.register(shutil.rmtree, os.environ["WLPROF_CACHE_DIR"], ignore_errors=True)
 for name in [name for name in os.environ if name.startswith("OTEL_")]:
     del os.environ[name]  # a developer's own collector must never receive test data
+# A background job inherits Ctrl-C ignored, and would pass that on to the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded",

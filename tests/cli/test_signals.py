@@ -15,10 +15,9 @@ import wlprof
 from tests.support.cli import NEVER_STARVED, command, invoke, saved, small_model
 from wlprof.harness import interrupts
 
-# A background job inherits some of them ignored.
+# Under nohup a command inherits SIGHUP ignored.
 DEFAULT_SIGNALS = """
 import signal
-signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
 """
 SIGNAL_AT = """

@@ -23,7 +23,6 @@ from wlprof.runtime import NetworkBuilder
 BRIEF = ["--processes", "1", "--warmup", "0", "--iterations", "2"]
 SIGNAL_AFTER_TWO = """
 import contextlib, importlib, signal
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
 def advance(done, total):
     if done == 2:
         signal.raise_signal({number})
