@@ -28,11 +28,15 @@ from benchmarks.harness import Results, interleaved, ratio, timed
 from tests.support.decoder import Decoder
 
 MODELS = ("resnet50", "decoder")
-MODES = ("bare", "all", "sampled", "clock", "kineto", "live")
-"""With "clock", a recording times kernels, but the model is not instrumented. Only "live" is charged for reading
-its records, which it also writes to a folder: the other profilers do that after they have been timed."""
+MODES = ("bare", "all", "sampled", "clock", "ended", "kineto", "live")
+"""With "clock", a recording times kernels, but the model is not instrumented. With "ended", such a recording is over,
+so only what CUPTI leaves behind is timed. Only "live" is charged for reading its records, which it also writes to a
+folder: the other profilers do that after they have been timed."""
 SIZES: dict[str, tuple[str, dict[str, float | None]]] = {
-    "small": ("launch-bound", {"bare": None, "all": 1.3, "sampled": 1.1, "clock": None, "kineto": None}),
+    "small": (
+        "launch-bound",
+        {"bare": None, "all": 1.3, "sampled": 1.1, "clock": None, "ended": None, "kineto": None},
+    ),
     "large": ("GPU-bound", {"bare": None, "all": 1.02, "kineto": None}),
 }
 """What bounds each size of input, and the target of each mode that runs it."""
@@ -79,6 +83,7 @@ class Contender:
         self._attached = True
         if self._mode in ("all", "sampled", "live"):
             self._scopes.enter_context(wlprof.instrument(self._model))
+        if self._mode in ("all", "sampled", "live", "ended"):
             with wlprof.record():  # which describes the modules, and starts CUPTI
                 for x in self._inputs.values():
                     time_runs_ns(lambda: self._model(x), 2)  # noqa: B023
