@@ -177,6 +177,13 @@ def test_a_graph_that_was_captured_unseen_has_a_row_for_each_kernel(net, x):
     )
 
 
+def test_a_replay_that_nothing_marks_gets_a_note(net, x):
+    graph = capture(lambda: net(x))
+    with wlprof.instrument(net), wlprof.record() as recording:
+        graph.replay()
+    assert read(recording.profile)[2] == {"no_events", "unmarked_replay"}
+
+
 def test_backward_kernels_go_to_their_modules():
     net = nn.Sequential(nn.Linear(4096, 4096), nn.ReLU(), nn.Linear(4096, 4096)).cuda()
     optimizer, x = torch.optim.SGD(net.parameters()), torch.ones(4096, 4096, device="cuda")

@@ -1,5 +1,6 @@
 """Tells the CUDA clock when PyTorch captures a graph, and makes each replay of a model's graph an inference."""
 
+import functools
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -8,13 +9,19 @@ from typing import Any
 
 from wlprof.data.notes import Code
 from wlprof.data.tables import Note
-from wlprof.engines.torch.private import wrapped
+from wlprof.engines.torch.private import NO_BACKWARD_TASK, probe_internals, wrapped
 from wlprof.errors import Error
 from wlprof.recorder import blocks, capture, cuda
 from wlprof.recorder.events import Inference
 
 _inferences: "weakref.WeakKeyDictionary[Any, Inference]" = weakref.WeakKeyDictionary()
 """By graph, the call of a model that it holds."""
+
+_UNMARKED_REPLAY = Note(
+    Code.UNMARKED_REPLAY,
+    "A CUDA graph was replayed outside any inference or event, and no instrumented model was called while it was "
+    "captured, so its replays are not counted. Put a wlprof.inference around each, or instrument the model first.",
+)
 
 
 class _Here(threading.local):
@@ -31,7 +38,7 @@ def watch_graphs(torch: Any) -> Iterator[None]:
             for name, wrap in (
                 ("capture_begin", _wrap_begin),
                 ("capture_end", _wrap_end),
-                ("replay", _wrap_replay),
+                ("replay", functools.partial(_wrap_replay, probe_internals(torch).get_backward_task)),
             ):
                 undo.enter_context(wrapped(torch.cuda.CUDAGraph, name, wrap))
         yield
@@ -73,11 +80,17 @@ def _wrap_end(original: Callable[..., Any]) -> Callable[..., Any]:
     return capture_end
 
 
-def _wrap_replay(original: Callable[..., Any]) -> Callable[..., Any]:
+def _wrap_replay(get_backward_task: Callable[[], int], original: Callable[..., Any]) -> Callable[..., Any]:
     def replay(graph: Any, /) -> Any:
-        if (inference := _inferences.get(graph)) is None or blocks.is_in_inference():
+        if blocks.is_in_inference():
             return original(graph)
-        with inference:
-            return original(graph)
+        if (inference := _inferences.get(graph)) is not None:
+            with inference:
+                return original(graph)
+        if get_backward_task() == NO_BACKWARD_TASK:  # a backward pass belongs to its training step
+            for lane in capture.list_lanes():
+                if not lane.open_scopes():
+                    lane.capture.note(_UNMARKED_REPLAY)
+        return original(graph)
 
     return replay
