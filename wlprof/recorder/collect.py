@@ -144,6 +144,9 @@ def _place_launches(batch: Batch) -> tuple[Batch, Ints | None]:
     ids = records["id"].astype(np.int64)
     link, launched_ns = place_launches(records, before := rows_at(ids, records["link"]))
     records["link"] = np.where(link == before, records["link"], np.where(link == NONE, 0, ids - ids[link]))
+    # A wait or a replay outside any event of its own thread is left under its inference, which is on another track.
+    track = records["lane_flags"] >> layout.FLAG_BITS
+    records["lane_flags"][(link != before) & (link != NONE) & (track[link] != track)] |= layout.CAUSED
     return batch, launched_ns
 
 
