@@ -34,6 +34,17 @@ def infer(card, steps=STEPS):
                 card.play(step)
 
 
+def capture_graph(card):
+    graph = threading.Event()  # any object stands for it
+    with graphs.capturing(clock.find_clock(), graph):
+        with wlprof.inference("net"):
+            for step in ("product", "relu"):
+                with wlprof.event(step):
+                    card.play(f"capture {step}")
+        card.play("instantiate")
+    return graph
+
+
 def read(source, **options):
     report = wlprof.report(source, **options).to_dict()
     device_ns = {row["layer"]: row["device_ns"] for row in report["rows"] if row["device_ns"]}
@@ -115,6 +126,27 @@ def test_threads_and_tasks_keep_their_own_work(card):
     assert read(recording.profile)[1] == {step: card.work_ns(step) for step in ("conv", "relu", "product")}
 
 
+@pytest.mark.parametrize("live", [False, True])
+@pytest.mark.parametrize("step", ["fetch", "replay"])
+def test_another_thread_waits_or_replays_outside_its_own_events(card, tmp_path, step, live):
+    def finish():
+        with wlprof.event("conv"):
+            card.play("conv")
+        card.play(step)
+
+    async def serve():
+        with wlprof.inference("net"):
+            await asyncio.to_thread(finish)
+
+    card.finishes_at_once, _graph = True, capture_graph(card)
+    with wlprof.record(to=tmp_path if live else None) as recording:
+        asyncio.run(serve())
+    report, device_ns, codes = read(tmp_path if live else recording.profile)
+    assert (report["inferences"], device_ns["conv"], codes) == (1, card.work_ns("conv"), set())
+    assert report["device"]["busy_ns"] == card.work_ns("conv") + card.work_ns(step)
+    assert sum(device_ns.values()) == report["device"]["busy_ns"]
+
+
 def test_inferences_that_launch_nothing_do_not_pile_up(card, monkeypatch):
     monkeypatch.setattr(clock, "_MOST_WAITING", 10)
     monkeypatch.setattr(clock, "start_thread", lambda target, _name: target())
@@ -149,14 +181,9 @@ def test_live_events_with_no_inference_wait_for_their_work(card, tmp_path):
 
 
 def test_a_replayed_graph_goes_to_the_events_that_were_open_at_capture(card):
-    card.finishes_at_once, graph = True, threading.Event()  # any object stands for it
+    card.finishes_at_once = True
     with wlprof.record() as recording:
-        with graphs.capturing(clock.find_clock(), graph):
-            with wlprof.inference("net"):
-                for step in ("product", "relu"):
-                    with wlprof.event(step):
-                        card.play(f"capture {step}")
-            card.play("instantiate")
+        graph = capture_graph(card)
         infer(card, ["replay"])
     report, device_ns, codes = read(recording.profile)
     assert (report["inferences"], sum(device_ns.values()), codes) == (1, card.work_ns("replay"), set())
@@ -167,6 +194,32 @@ def test_a_replayed_graph_goes_to_the_events_that_were_open_at_capture(card):
         infer(card, ["replay"])
     _, device_ns, codes = read(recording.profile)
     assert (len(device_ns), "replay" in device_ns, codes) == (2, False, {"graph_kernels"})
+
+
+def test_a_graph_that_is_freed_before_its_records_come_keeps_its_events(card, tmp_path):
+    graph, captured = capture_graph(card), clock.find_clock().pairing.captured
+    with wlprof.record(to=tmp_path) as recording:
+        infer(card, ["replay"])
+        del graph
+        recording.flush(), card.finish(), recording.flush()
+        assert not captured
+    _, device_ns, codes = read(tmp_path)
+    assert (set(device_ns), codes) == ({"product", "relu"}, set())
+
+
+@pytest.mark.parametrize("in_inference", [False, True])
+def test_a_replay_whose_records_come_in_parts_calls_each_event_once(card, tmp_path, in_inference):
+    graph = threading.Event()
+    with graphs.capturing(clock.find_clock(), graph):
+        with wlprof.event("both"):
+            card.play("capture product"), card.play("capture relu")
+        card.play("instantiate")
+    with wlprof.record(to=tmp_path) as recording:
+        with (wlprof.inference if in_inference else wlprof.event)("net"):
+            card.play("replay")
+        card.finish_first(), recording.flush(), card.finish()
+    (row,) = [row for row in read(tmp_path)[0]["rows"] if row["layer"] == "both"]
+    assert (row["calls"], row["device_ns"]) == (1, card.work_ns("replay"))
 
 
 @pytest.mark.parametrize("sees_replays", [True, False])

@@ -71,6 +71,9 @@ class Card:
     def finish(self):
         self._ready, self._running, self._since_ns = self._running + self._ready, [], None
 
+    def finish_first(self):
+        self._ready.insert(0, self._running.pop(0))
+
     def connect(self):
         pass
 

@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -31,6 +32,7 @@ class Clock:
         self._switching, self._collecting = threading.RLock(), threading.RLock()
         self._connected = self._on = self._has_helper = False
         self._wanted = self._capturing = 0
+        self._freed: deque[tuple[int, list[int]]] = deque()  # when each graph was freed, and its nodes
 
     def add(self, follower: Follower) -> None:
         self._followers = [*self._followers, follower]
@@ -109,6 +111,11 @@ class Clock:
         with self._collecting:
             self._hand_on(self._cupti.drain(flush=False))
 
+    def free_nodes(self, nodes: list[int]) -> None:
+        """Their graph is gone, but the records of its last replays may still come. It takes no lock, as the garbage
+        collector calls it."""
+        self._freed.append((time.perf_counter_ns(), nodes))
+
     def _connect(self) -> None:
         if not self._connected:
             self._cupti.connect()
@@ -129,6 +136,9 @@ class Clock:
         launches, lost = self.pairing.pair(drained)
         for follower in self._followers:
             follower.take(launches, lost, drained.whole_until_ns)
+        while self._freed and (self._freed[0][0] < drained.whole_until_ns or not self._followers):
+            for node in self._freed.popleft()[1]:
+                self.pairing.captured.pop(node, None)
 
     def _help(self) -> None:
         try:

@@ -58,6 +58,9 @@ class Follower:
         self._sightings: defaultdict[int, list[_Sighting]] = defaultdict(list)  # by thread, in order of time
         self._waiting: dict[Followed, None] = {}
         self._tracks: dict[Queue, Lane] = {}
+        self._replayed: dict[tuple[int, Lane, int], Position] = {}
+        """The spans of a graph's modules, by the replay's time and lane, and the number of the captured call. They
+        are kept because one replay's work may come in parts."""
         self._has_inferences, self._whole_until_ns = False, 0
         self._holds_clock = recording.sampling.chance is None and recording.sampling.in_traces == "ignore"
         """If all is kept the clock stays on, so that events outside any inference get their kernels too."""
@@ -126,6 +129,7 @@ class Follower:
                 del self._waiting[inference]
                 inference.ticket.close(partial=not inference.is_whole)
         self._whole_until_ns = max(self._whole_until_ns, whole_until_ns)
+        self._replayed = {key: span for key, span in self._replayed.items() if key[0] >= whole_until_ns}
         for thread in list(self._sightings):
             self._forget_before(thread, whole_until_ns)
 
@@ -172,7 +176,7 @@ class Follower:
         position = NOWHERE if inference is None else inference.position
         _, head, flags, _ = position
         captured, tracks, kept, last_call = self._clock.pairing.captured, self._tracks, True, None
-        modules: dict[tuple[int, int], Position] = {}  # of a graph, by the call that replayed it
+        modules = self._replayed
         for call, time_ns, event, start_ns, end_ns, queue, node in rows:
             if call != last_call:
                 mark = lane.add(late.MARK_EVENT, time_ns, time_ns, position, MARK | LATE)
@@ -180,7 +184,7 @@ class Follower:
                 last_call = call
             above = marked
             if node and (source := captured.get(node)) is not None:  # its module gets a span of no length
-                if (key := (call, source[0])) not in modules:
+                if (key := (time_ns, lane, source[0])) not in modules:
                     modules[key] = lane.add(source[1], time_ns, time_ns, marked, LATE), head, flags, None
                 above = modules[key]
             elif node:

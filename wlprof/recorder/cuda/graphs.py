@@ -34,7 +34,7 @@ def capturing(clock: Clock, graph: object) -> Iterator[Captured]:
     """Around the capture and instantiation of a graph. It raises `Error` on entry if nodes cannot be watched.
 
     Nothing runs during a capture, so its spans go to a log of its own and to no recording. What it learns is kept
-    for as long as `graph` lives.
+    until `graph` is gone and its last records have come.
     """
     private, result = capture.Capture(_LIMIT_BYTES, Sampling()), Captured()
     private.may_follow = False
@@ -58,7 +58,7 @@ def capturing(clock: Clock, graph: object) -> Iterator[Captured]:
         if original in found:
             found[clone] = found[original]
     pairing.captured.update(found)
-    weakref.finalize(graph, _forget, pairing.captured, list(found)).atexit = False
+    weakref.finalize(graph, clock.free_nodes, list(found)).atexit = False
 
 
 def _find_sources(
@@ -73,8 +73,3 @@ def _find_sources(
             begun.pop()
         if begun:
             yield node, (begun[-1].number, begun[-1].event)
-
-
-def _forget(captured: dict[int, tuple[int, Event]], nodes: list[int]) -> None:
-    for node in nodes:
-        captured.pop(node, None)
