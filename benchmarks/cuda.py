@@ -28,10 +28,11 @@ from benchmarks.harness import Results, interleaved, ratio, timed
 from tests.support.decoder import Decoder
 
 MODELS = ("resnet50", "decoder")
-MODES = ("bare", "all", "sampled", "clock", "ended", "kineto", "live")
+MODES = ("bare", "all", "sampled", "clock", "ended", "kineto", "live", "slow")
 """With "clock", a recording times kernels, but the model is not instrumented. With "ended", such a recording is over,
-so only what CUPTI leaves behind is timed. Only "live" is charged for reading its records, which it also writes to a
-folder: the other profilers do that after they have been timed."""
+so only what CUPTI leaves behind is timed. The other profilers read their records after they have been timed, but
+those of `LIVE` are charged for that, and for writing them to a folder."""
+LIVE: dict[str, dict[str, Any]] = {"live": {}, "slow": {"sample": 0.01, "slow_ms": 1000}}
 SIZES: dict[str, tuple[str, dict[str, float | None]]] = {
     "small": (
         "launch-bound",
@@ -77,21 +78,24 @@ class Contender:
         torch.set_grad_enabled(False)
         torch.set_num_threads(1)
         self._model, self._inputs = build(name)
+        if mode not in SIZES["large"][1]:  # all the processes must fit on the card
+            del self._inputs["large"]
+        torch.cuda.empty_cache()
         self._mode, self._attached, self._scopes = mode, False, contextlib.ExitStack()
 
     def attach(self) -> None:
         self._attached = True
-        if self._mode in ("all", "sampled", "live"):
+        if self._mode in ("all", "sampled", *LIVE):
             self._scopes.enter_context(wlprof.instrument(self._model))
-        if self._mode in ("all", "sampled", "live", "ended"):
+        if self._mode in ("all", "sampled", "ended", *LIVE):
             with wlprof.record():  # which describes the modules, and starts CUPTI
                 for x in self._inputs.values():
                     time_runs_ns(lambda: self._model(x), 2)  # noqa: B023
         if self._mode == "sampled":
             self._scopes.enter_context(wlprof.record(sample=0.01))
-        if self._mode == "live":
+        if self._mode in LIVE:
             folder = self._scopes.enter_context(tempfile.TemporaryDirectory())
-            self._live = self._scopes.enter_context(wlprof.record(to=folder))
+            self._live = self._scopes.enter_context(wlprof.record(to=folder, **LIVE[self._mode]))
 
     def detach(self) -> None:
         self._scopes.close()
@@ -99,7 +103,7 @@ class Contender:
     def time_turn(self, size: str, runs: int) -> float:
         """The mean, so that the sampled runs are in it."""
         times_ns = self._run(size, runs)[0]
-        if self._attached and self._mode == "live":
+        if self._attached and self._mode in LIVE:
             return (sum(times_ns) + 1e9 * timed(self._live.flush)()) / runs
         return statistics.fmean(times_ns)
 
@@ -186,7 +190,7 @@ def start_pools(name: str) -> dict[str, ProcessPoolExecutor]:
     """A process for each mode. They load side by side."""
     context = multiprocessing.get_context("spawn")
     pools = {mode: ProcessPoolExecutor(1, context, start_contender, (name, mode)) for mode in MODES}
-    for future in [pool.submit(call_contender, "time_turn", "large", 1) for pool in pools.values()]:
+    for future in [pool.submit(call_contender, "time_turn", "small", 1) for pool in pools.values()]:
         future.result()
     return pools
 
@@ -226,7 +230,9 @@ def report_eager(results: Results, name: str, pools: dict[str, ProcessPoolExecut
                 abs(one["latency_ns"] / one["timer_ns"] - 1) for one in figures["all"]
             )
             results.add(f"{name}, {bound}: latency, off a synchronised timer", error, "%", at_most=3)
-    add_slowdown("small", "live", take_turns("small", ["bare", "live"], LIVE_RUNS, LIVE_ROUNDS))
+    after = take_turns("small", ["bare", *LIVE], LIVE_RUNS, LIVE_ROUNDS)
+    for mode in LIVE:
+        add_slowdown("small", mode, after)
     for mode, pool in pools.items():
         ask(mode, "detach")
         pool.shutdown()

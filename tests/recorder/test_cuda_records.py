@@ -9,7 +9,7 @@ from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
 import wlprof
-from tests.support.cuda_card import Card
+from tests.support.cuda_card import Card, capture_graph
 from wlprof.data.profile import of_kind
 from wlprof.errors import Error
 from wlprof.recorder import cuda
@@ -32,17 +32,6 @@ def infer(card, steps=STEPS):
         for step in steps:
             with wlprof.event(step):
                 card.play(step)
-
-
-def capture_graph(card):
-    graph = threading.Event()  # any object stands for it
-    with graphs.capturing(clock.find_clock(), graph):
-        with wlprof.inference("net"):
-            for step in ("product", "relu"):
-                with wlprof.event(step):
-                    card.play(f"capture {step}")
-        card.play("instantiate")
-    return graph
 
 
 def read(source, **options):
@@ -98,6 +87,43 @@ def test_it_is_on_only_in_sampled_inferences(card):
     assert read(recording.profile)[1] == {"product": card.work_ns("product")}
 
 
+@pytest.mark.parametrize("comes", ["during", "after"])
+@pytest.mark.parametrize("how", ["memory", "live", "journal"])
+def test_an_inference_that_is_kept_for_being_slow_has_its_kernels(card, tmp_path, monkeypatch, how, comes):
+    from wlprof.api.record import record_process
+    from wlprof.recorder.replay import read_spool
+
+    options, _graph = {"sample": 1e-12, "slow_ms": 1}, capture_graph(card)
+    recording = (
+        record_process(tmp_path, **options)
+        if how == "journal"
+        else wlprof.record(to=tmp_path if how == "live" else None, **options).start()
+    )
+    now_ns, flush = [0], recording.flush if how != "memory" else clock.find_clock().collect
+    monkeypatch.setattr(clock.find_clock()._followers[0]._recording, "clock", lambda: now_ns[0])
+    for step, lasts_ns in (("conv", 0), ("replay", 2 * 10**6), ("conv", 0)):
+        with wlprof.inference("net"), wlprof.event("fetch"):
+            card.play(step), card.play("fetch")
+            now_ns[0] += lasts_ns
+            if comes == "during":
+                card.finish(), flush()
+        flush()
+    card.finish(), recording.stop()
+    source = recording.profile if how == "memory" else tmp_path if how == "live" else read_spool(tmp_path)
+    report, device_ns, codes = read(source, where={"slow": True})
+    assert (report["inferences"], report["events_lost"], codes, card.is_on) == (1, 0, set(), False)
+    assert device_ns.pop("fetch") == card.work_ns("fetch")
+    assert (set(device_ns), sum(device_ns.values())) == ({"product", "relu"}, card.work_ns("replay"))
+
+
+def test_a_slow_inference_whose_records_were_dropped_before_it_ended_is_partial(card):
+    with wlprof.record(sample=1e-12, slow_ms=1e-6) as recording, wlprof.inference("net"):
+        card.dropped = 7
+        clock.find_clock().collect()
+    assert recording.profile.spans.partial.tolist() == [True]
+    assert {note.code for note in recording.profile.notes} == {"late_spans_lost"}
+
+
 def test_a_sampled_inference_is_not_charged_for_the_unseen_work_before_it(card):
     card.finishes_at_once, card._free_ns = True, time.perf_counter_ns() + 3600 * 10**9
     with Recording(admit=lambda: True, sample=0.5) as recording:
@@ -147,6 +173,17 @@ def test_another_thread_waits_or_replays_outside_its_own_events(card, tmp_path, 
     assert sum(device_ns.values()) == report["device"]["busy_ns"]
 
 
+def test_inferences_that_were_not_slow_do_not_pile_up(card, monkeypatch):
+    monkeypatch.setattr(clock, "_MOST_WAITING", 10)
+    monkeypatch.setattr(clock, "start_thread", lambda target, _name: target())
+    with wlprof.record(sample=1e-12, slow_ms=10**6) as recording:
+        for _ in range(25):
+            infer(card, [])
+        follower = recording._capture.follower
+        assert (len(follower._waiting), sum(map(len, follower._sightings.values()))) == (3, 3)
+    assert len(recording.profile.spans) == 0
+
+
 def test_inferences_that_launch_nothing_do_not_pile_up(card, monkeypatch):
     monkeypatch.setattr(clock, "_MOST_WAITING", 10)
     monkeypatch.setattr(clock, "start_thread", lambda target, _name: target())
@@ -183,13 +220,16 @@ def test_live_events_with_no_inference_wait_for_their_work(card, tmp_path):
 def test_a_replayed_graph_goes_to_the_events_that_were_open_at_capture(card):
     card.finishes_at_once = True
     with wlprof.record() as recording:
-        graph = capture_graph(card)
+        _graph = capture_graph(card)
         infer(card, ["replay"])
     report, device_ns, codes = read(recording.profile)
     assert (report["inferences"], sum(device_ns.values()), codes) == (1, card.work_ns("replay"), set())
     assert device_ns == pytest.approx({step: card.work_ns(step) for step in ("product", "relu")}, rel=0.2)
     assert report["device"]["replayed_share"] == 1
-    del graph
+
+
+def test_a_graph_that_was_captured_unseen_has_a_row_for_each_kernel(card):
+    card.finishes_at_once = True
     with wlprof.record() as recording:
         infer(card, ["replay"])
     _, device_ns, codes = read(recording.profile)
@@ -288,6 +328,26 @@ def test_without_cupti_there_is_a_note(card, monkeypatch, tmp_path, variable, ca
     )
 
 
+def read_metrics(reader):
+    metrics = reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics
+    return {metric.name: metric.data.data_points for metric in metrics}
+
+
+def test_latency_metrics_are_of_all_once_a_sampled_call_has_waited_for_its_work(card, monkeypatch):
+    card.finishes_at_once, reader = True, InMemoryMetricReader()
+    monkeypatch.setattr("wlprof.recorder.sampling._random.random", iter([1, 0, 1, 1, 1]).__next__)
+    provider = MeterProvider([reader], shutdown_on_exit=False)
+    with wlprof.record(meter_provider=provider, sample=0.5) as recording:
+        for _ in range(5):
+            with wlprof.inference("net"):
+                card.play("relu")
+                while time.perf_counter_ns() < card._free_ns:
+                    pass
+            recording.flush()
+    (latency,) = read_metrics(reader)["wlprof.inference.duration"]
+    assert latency.count == 4
+
+
 def test_latency_metrics_are_of_the_sample_if_the_device_outlasts_the_call(card, monkeypatch):
     from wlprof.recorder import sampling
 
@@ -297,10 +357,7 @@ def test_latency_metrics_are_of_the_sample_if_the_device_outlasts_the_call(card,
     with wlprof.record(meter_provider=MeterProvider([reader], shutdown_on_exit=False), sample=0.5):
         for _ in range(4):
             infer(card, ["fetch"])
-    metrics = {
-        m.name: m.data.data_points
-        for m in reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics
-    }
+    metrics = read_metrics(reader)
     (latency,) = metrics["wlprof.inference.duration"]
     assert (sum(point.value for point in metrics["wlprof.inferences"]), latency.count) == (4, 1)
     assert latency.sum >= card.work_ns("fetch") / 1e9

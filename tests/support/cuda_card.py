@@ -5,11 +5,13 @@ On a machine with a GPU, `python -m tests.support.cuda_card FILE` captures them 
 
 import json
 import sys
+import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from wlprof.recorder.cuda import buffers
+import wlprof
+from wlprof.recorder.cuda import buffers, clock, graphs
 from wlprof.recorder.cuda.cupti import Cupti, Drained
 from wlprof.recorder.cuda.records import (
     CLONE,
@@ -105,6 +107,18 @@ class Card:
     @contextmanager
     def watching_nodes(self):
         yield
+
+
+def capture_graph(card):
+    """Of the events "product" and "relu", whose kernels the step "replay" then runs."""
+    graph = threading.Event()  # any object stands for it
+    with graphs.capturing(clock.find_clock(), graph):
+        with wlprof.inference("net"):
+            for step in ("product", "relu"):
+                with wlprof.event(step):
+                    card.play(f"capture {step}")
+        card.play("instantiate")
+    return graph
 
 
 def capture(path):

@@ -235,10 +235,12 @@ static inline int finish(Lane *lane, const Frame *frame, int64_t end_ns) {
     if (frame->draft && frame->draft->fate == UNDECIDED) return add_to_draft(lane, frame, end_ns);
     log->reserved_bytes -= frame->reserved_bytes;
     if (frame->draft && frame->draft->fate == DROPPED) return 0;
-    if (frame->draft)
-        ++*log->begun;
-    else if (!(frame->flags & MARK))
-        log->open--;
+    if (!(frame->flags & MARK)) { /* a mark is no span, and is not counted */
+        if (frame->draft)
+            ++*log->begun;
+        else
+            log->open--;
+    }
     return write_record(log, lane, frame, end_ns);
 }
 

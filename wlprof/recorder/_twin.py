@@ -332,7 +332,7 @@ class Log:
                 if kept:
                     batch.records += record
                     self.written_bytes += layout.RECORD_BYTES
-                    self._begun[0] += draft is not None
+                    self._begun[0] += draft is not None and not all_flags & MARK
                     self.open -= draft is None and not all_flags & MARK
                 return True
             finally:

@@ -77,7 +77,7 @@ class Run(Origin):
                 flags |= UNSAMPLED
         if not flags & UNSAMPLED:
             self.span = find_application_span()
-        follower = None if flags & UNSAMPLED or draft is not None else cuda.find_follower(capture)
+        follower = None if flags & UNSAMPLED else cuda.find_follower(capture)
         if follower is not None:
             follower.switch_on()
         capture.runs.add(self)
@@ -134,6 +134,8 @@ class Run(Origin):
                 capture.heads.add(span_id)
             slow = capture.log.settle(draft, slow)
             kept &= slow
+            if kept and self.followed_on_device is not None:
+                self.followed_on_device.keep()
         if kept:
             details = Details(to_parent(self.span), slow, draft is not None, cut)
             return scope._with_details(details) if any(details) else scope

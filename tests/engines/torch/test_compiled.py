@@ -355,6 +355,19 @@ def test_attentions_softmax_is_its_own_though_it_makes_its_callers_mask():
 
 
 @needs_gpu
+def test_kernels_on_cuda_of_a_graph_that_was_captured_earlier():
+    compiled, x = torch.compile(Net(False).cuda().eval(), mode="reduce-overhead"), X.cuda()
+    with torch.no_grad():
+        for _ in range(3):
+            compiled(x)
+    options = {"inputs": x, "iterations": 3, "threads": torch.get_num_threads()}
+    assert "graph_kernels" in {note.code for note in wlprof.report(wlprof.run(compiled, **options)).notes}
+    torch.compiler.reset()
+    rows = wlprof.report(wlprof.run(compiled, **options)).to_dict()["rows"]
+    assert {row["layer"] for row in rows if row["origins"] and row["device_ns"]} == KERNELS.keys()
+
+
+@needs_gpu
 @pytest.mark.parametrize("breaks", [False, True])
 @pytest.mark.parametrize("mode", [None, "reduce-overhead"])
 def test_kernels_on_cuda(mode, breaks):

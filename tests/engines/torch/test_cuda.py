@@ -76,6 +76,19 @@ def test_only_sampled_inferences_have_kernels_and_switching_waits_for_nothing(ne
     assert 5 < report["inferences"] == spins["calls"] / 2 < 35
 
 
+@pytest.mark.parametrize("live", [False, True])
+def test_an_inference_that_is_kept_for_being_slow_has_its_kernels(net, x, tmp_path, live):
+    options = {"to": tmp_path if live else None, "sample": 1e-12, "slow_ms": 200}
+    with wlprof.instrument(net), wlprof.record(**options) as recording:
+        for calls in (1, 1, 10, 1):
+            with wlprof.inference("request"):
+                [net(x).cpu() for _ in range(calls)]
+    report, rows, codes = read(tmp_path if live else recording.profile, where={"slow": True})
+    check_spins(rows)
+    assert (rows["2"]["calls"], report["events_lost"]) == (10 * report["inferences"], 0)
+    assert "launch_times" not in codes
+
+
 def test_a_flush_in_the_middle_of_a_long_kernel_loses_nothing(x, tmp_path):
     with wlprof.record(to=tmp_path) as recording:
         with wlprof.inference("net"), wlprof.event("long"):
@@ -181,7 +194,16 @@ def test_a_replay_that_nothing_marks_gets_a_note(net, x):
     graph = capture(lambda: net(x))
     with wlprof.instrument(net), wlprof.record() as recording:
         graph.replay()
-    assert read(recording.profile)[2] == {"no_events", "unmarked_replay"}
+    assert "unmarked_replay" in read(recording.profile)[2]
+
+
+def test_a_graph_that_is_freed_before_its_records_come_keeps_its_modules(net, x):
+    with wlprof.instrument(net), wlprof.record() as recording:
+        for _ in range(3):
+            capture(lambda: net(x)).replay()
+    _, rows, codes = read(recording.profile)
+    check_spins(rows)
+    assert "graph_kernels" not in codes
 
 
 def test_backward_kernels_go_to_their_modules():

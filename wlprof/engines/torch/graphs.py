@@ -20,7 +20,7 @@ _inferences: "weakref.WeakKeyDictionary[Any, Inference]" = weakref.WeakKeyDictio
 _UNMARKED_REPLAY = Note(
     Code.UNMARKED_REPLAY,
     "A CUDA graph was replayed outside any inference or event, and no instrumented model was called while it was "
-    "captured, so its replays are not counted. Put a wlprof.inference around each, or instrument the model first.",
+    "captured, so its replays are no inferences. Put a wlprof.inference around each, or instrument the model first.",
 )
 
 

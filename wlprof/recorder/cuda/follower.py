@@ -38,9 +38,23 @@ class Followed:
     """An outermost inference, which is held back until the device has finished what it launched."""
 
     position: Position
-    ticket: late.Ticket
+    place: late.Place
+    """Where its ticket goes. It is empty if the clock could not be on."""
+    ticket: late.Ticket | None = None
+    """None unless it is known to be kept. `slow_ms` decides that only as it ends."""
     end_ns: int = _NEVER_NS
     is_whole: bool = True
+    why_lost: str | None = None
+
+    def keep(self) -> None:
+        if self.ticket is None:
+            self.ticket = late.Ticket(self.place, None)
+        if self.why_lost is not None:
+            self.ticket.lose(self.why_lost, events=0)
+
+    @property
+    def is_dropped(self) -> bool:
+        return self.end_ns != _NEVER_NS and self.ticket is None
 
 
 class _Sighting(NamedTuple):
@@ -79,14 +93,16 @@ class Follower:
         return self._whole_until_ns if is_wanted else None
 
     def switch_on(self) -> None:
-        """Call it just before a sampled inference begins, and then `begin`."""
+        """Call it just before an inference that may be kept begins, and then `begin`."""
         if not self._clock.want(+1) and (obstacle := self._clock.obstacle):
             self._recording.note(Note(Code.NO_CUDA_CLOCK, f"Some CUDA kernels are not timed: {obstacle}."))
 
     def begin(self, lane: Lane, position: Position) -> Followed:
         self._has_inferences = True
-        place = [(lane, position)] if self.is_timing else []
-        self._waiting[inference := Followed(position, late.Ticket(place, None))] = None
+        inference = Followed(position, [(lane, position)] if self.is_timing else [])
+        if position[3] is None:  # it is no draft
+            inference.keep()
+        self._waiting[inference] = None
         self.see(lane, inference)
         return inference
 
@@ -127,7 +143,8 @@ class Follower:
         for inference in list(self._waiting):
             if inference.end_ns < whole_until_ns:
                 del self._waiting[inference]
-                inference.ticket.close(partial=not inference.is_whole)
+                if inference.ticket is not None:
+                    inference.ticket.close(partial=not inference.is_whole)
         self._whole_until_ns = max(self._whole_until_ns, whole_until_ns)
         self._replayed = {key: span for key, span in self._replayed.items() if key[0] >= whole_until_ns}
         for thread in list(self._sightings):
@@ -142,8 +159,11 @@ class Follower:
         message, waiting = f"{why} The inferences that they may belong to are partial.", list(self._waiting)
         for inference in waiting:
             self._waiting.pop(inference, None)
-            inference.ticket.lose(message, events=events * (inference is waiting[0]))
-        if events and not waiting and not self._has_inferences:
+            inference.why_lost = message  # for one that is yet to be kept
+            if inference.ticket is not None:
+                inference.ticket.lose(message, events=events)
+                events = 0
+        if events and not self._has_inferences:
             self._recording.lose_for_engine(events, why)
 
     def _take_group(self, group: Launched, sightings: list[_Sighting], counts: Ints) -> None:
@@ -152,6 +172,8 @@ class Follower:
             if (sighting := self._find_sighting(sightings, int(counts[first]), group.task)) is None:
                 continue
             if (inference := sighting.inference) is not None:
+                if inference.is_dropped:
+                    continue
                 end = min(end, int(np.searchsorted(group.returned_ns, inference.end_ns, "right")))
             rows = zip(*(column[first:end] for column in group.columns), strict=True)
             self._write(rows, sighting.lane, inference)
@@ -174,18 +196,18 @@ class Follower:
     def _write(self, rows: Iterable[tuple[Any, ...]], lane: Lane, inference: Followed | None) -> None:
         """Each call gets a mark, from which its wait and its work hang."""
         position = NOWHERE if inference is None else inference.position
-        _, head, flags, _ = position
+        _, head, flags, draft = position
         captured, tracks, kept, last_call = self._clock.pairing.captured, self._tracks, True, None
         modules = self._replayed
         for call, time_ns, event, start_ns, end_ns, queue, node in rows:
             if call != last_call:
                 mark = lane.add(late.MARK_EVENT, time_ns, time_ns, position, MARK | LATE)
-                marked: Position = mark, head, flags, None
+                marked: Position = mark, head, flags, draft
                 last_call = call
             above = marked
             if node and (source := captured.get(node)) is not None:  # its module gets a span of no length
                 if (key := (time_ns, lane, source[0])) not in modules:
-                    modules[key] = lane.add(source[1], time_ns, time_ns, marked, LATE), head, flags, None
+                    modules[key] = lane.add(source[1], time_ns, time_ns, marked, LATE), head, flags, draft
                 above = modules[key]
             elif node:
                 event = mark_from_graph(event.workload)
