@@ -7,7 +7,9 @@ with one that stays bare, first with no profiler and then with theirs. That canc
 difference between processes.
 """
 
+import array
 import contextlib
+import ctypes
 import json
 import multiprocessing
 import statistics
@@ -21,6 +23,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 import wlprof
@@ -157,10 +160,29 @@ def measure_mapping(name: str, mode: str) -> dict[str, float]:
     return {"share": under_ns / sum(row["device_ns"] or 0 for row in rows)}
 
 
-def measure_soak(seconds: str) -> dict[str, float]:
+class _HeapCounts(ctypes.Structure):
+    """glibc's `struct mallinfo2`."""
+
+    _fields_ = tuple(
+        (name, ctypes.c_size_t)
+        for name in "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost".split()  # noqa: SIM905
+    )
+
+
+def read_allocated_mib() -> float:
+    """What malloc has handed out, to CUPTI too. Unlike resident memory, it leaves out what has been freed."""
+    read_counts = ctypes.CDLL(None).mallinfo2
+    read_counts.restype = _HeapCounts
+    counts = read_counts()
+    return (counts.uordblks + counts.hblkhd) / 2**20
+
+
+def measure_soak(seconds: str) -> dict[str, Any]:
+    """In each tenth of the run: the median of resident memory, and the least that was allocated, which is between
+    two flushes."""
     model, inputs = build("resnet50")
     x = inputs["small"]
-    resident_mib, runs, end_s = [], 0, time.monotonic() + float(seconds)
+    samples, runs, end_s = array.array("d"), 0, time.monotonic() + float(seconds)
     with (
         tempfile.TemporaryDirectory() as folder,
         wlprof.instrument(model),
@@ -168,20 +190,27 @@ def measure_soak(seconds: str) -> dict[str, float]:
     ):
         while time.monotonic() < end_s:
             runs += len(time_runs_ns(lambda: model(x), 100))
-            resident_mib.append(int(Path("/proc/self/statm").read_text().split()[1]) / 256)
-    fifth = len(resident_mib) // 5
-    early, late = (
-        statistics.median(part) for part in (resident_mib[fifth : 2 * fifth], resident_mib[-fifth:])
-    )
+            resident_mib = int(Path("/proc/self/statm").read_text().split()[1]) / 256
+            samples.extend((resident_mib, read_allocated_mib(), sys.getallocatedblocks()))
+    tenths = np.array_split(np.reshape(samples, (-1, 3)), 10)
     return {
-        "growth": late / early,
-        "late_mib": late,
+        "resident MiB": [np.median(tenth[:, 0]) for tenth in tenths],
+        "allocated MiB": [tenth[:, 1].min() for tenth in tenths],
+        "Python's blocks": [tenth[:, 2].min() for tenth in tenths],
         "runs": runs,
         "lost": recording.events_lost + recording.spans_unsent,
     }
 
 
-def in_fresh_process(function: Callable[..., object], *arguments: str) -> dict[str, float]:
+def report_soak(results: Results, seconds: str) -> None:
+    found = in_fresh_process(measure_soak, seconds)
+    results.add("spans lost", found.pop("lost"), "", at_most=0, detail=f"in {found.pop('runs'):,} inferences")
+    for name, tenths in found.items():
+        growth, detail = sum(tenths[8:]) / sum(tenths[2:4]), " ".join(f"{each:.0f}" for each in tenths)
+        results.add(f"{name}, in the last fifth / in the second", growth, at_most=1.02, detail=detail)
+
+
+def in_fresh_process(function: Callable[..., object], *arguments: str) -> dict[str, Any]:
     command = [sys.executable, "-m", "benchmarks.cuda", "--case", function.__name__, *arguments]
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines()[-1])
 
@@ -242,10 +271,7 @@ def main(parts: list[str]) -> None:
     results = Results()
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     if parts[0] == "soak":
-        found = in_fresh_process(measure_soak, parts[1])
-        detail = f"{found['late_mib']:.0f} MiB after {found['runs']:,} inferences"
-        results.add("memory in the last fifth / in the second", found["growth"], at_most=1.02, detail=detail)
-        results.add("spans lost", found["lost"], "", at_most=0)
+        report_soak(results, parts[1])
     if "eager" in parts:
         with ThreadPoolExecutor() as threads:
             started = list(threads.map(start_pools, MODELS))
