@@ -1,5 +1,7 @@
 """Where a device's time goes, in profiles shaped like our own recordings."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,6 +10,7 @@ from hypothesis import strategies as st
 import wlprof
 from tests.support.profiles import DEVICE, WORKER, Builder
 from wlprof.data.profile import merge
+from wlprof.data.tables import SAMPLE
 from wlprof.data.training import PART
 from wlprof.recorder.machine import this_process
 
@@ -50,6 +53,25 @@ def test_waiting_behind_another_thread_is_latency_but_not_starvation():
     found = report(b.build(), where={"name": "net"})
     assert found["latency"]["mean_ns"] == 195
     assert [found["device"][key] for key in ("busy_ns", "other_work_ns", "starved_ns")] == [100, 95, 0]
+
+
+@pytest.mark.parametrize(
+    ("wait_us", "launched_us", "kernel_us", "latency_us"),
+    [
+        (0, 290, 300, 1300),  # the host's work came first, and the device was idle
+        (200, 290, 300, 1100),  # the host waited for an unseen inference
+        (0, 290, 5000, 1000),  # the kernel was queued behind unseen ones
+        (0, 2990, 5000, 3000),  # the same, but the call alone took longer than the kernel
+    ],
+)
+def test_in_a_sample_only_the_wait_for_unseen_work_is_left_out(wait_us, launched_us, kernel_us, latency_us):
+    b = Builder()
+    run = b.inference(0, 1000 * (launched_us + 10))
+    b.span("sync", 0, 1000 * wait_us, parent=run, kind="wait")
+    kernel(b, run, 1000 * launched_us, 1000 * kernel_us, 10**6)
+    profile = b.build()
+    sampled = replace(profile, processes=(replace(profile.processes[0], attributes={SAMPLE: "0.1"}),))
+    assert report(sampled)["latency"]["mean_ns"] == 1000 * latency_us
 
 
 def test_a_copy_made_ahead_does_not_take_busy_past_the_latency():

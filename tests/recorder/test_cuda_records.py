@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+from contextlib import nullcontext
 
 import pytest
 from opentelemetry.sdk.metrics import MeterProvider
@@ -120,7 +121,7 @@ def test_a_slow_inference_whose_records_were_dropped_before_it_ended_is_partial(
     with wlprof.record(sample=1e-12, slow_ms=1e-6) as recording, wlprof.inference("net"):
         card.dropped = 7
         clock.find_clock().collect()
-    assert recording.profile.spans.partial.tolist() == [True]
+    assert (recording.profile.spans.partial.tolist(), recording.events_lost) == ([True], 7)
     assert {note.code for note in recording.profile.notes} == {"late_spans_lost"}
 
 
@@ -128,7 +129,34 @@ def test_a_sampled_inference_is_not_charged_for_the_unseen_work_before_it(card):
     card.finishes_at_once, card._free_ns = True, time.perf_counter_ns() + 3600 * 10**9
     with Recording(admit=lambda: True, sample=0.5) as recording:
         infer(card, ["product"])
-    assert read(recording.profile)[0]["latency"]["mean_ns"] == card.work_ns("product")
+    call_ns = recording.profile.spans.duration_ns[0]
+    assert read(recording.profile)[0]["latency"]["mean_ns"] == max(card.work_ns("product"), call_ns)
+
+
+@pytest.mark.parametrize("options", [{}, {"sample": 1e-12, "slow_ms": 1e-6}])
+def test_generators_that_take_turns_keep_their_own_work(card, options):
+    def stream(step):
+        with wlprof.inference(step):
+            for _ in range(3):
+                yield sum(card.play(step) or 0 for _ in range(2))  # inside another generator, and no event
+
+    card.finishes_at_once = True
+    with wlprof.record(**options) as recording:
+        assert len(list(zip(stream("conv"), stream("relu"), strict=True))) == 3
+    for step in ("conv", "relu"):
+        where = {"name": step} | ({"slow": True} if options else {})
+        assert read(recording.profile, where=where)[0]["device"]["busy_ns"] == 6 * card.work_ns(step)
+
+
+def test_nothing_piles_up_while_another_profiler_has_the_device(card):
+    with wlprof.record(sample=0.5, slow_ms=10**6) as recording:
+        clock.find_clock().make_way("a rival")
+        for _ in range(5):
+            infer(card, [])
+        follower = recording._capture.follower
+        assert (len(follower._waiting), len(follower._sightings)) == (0, 0)
+        clock.find_clock().make_way(None)
+        assert not card.is_on
 
 
 def test_threads_and_tasks_keep_their_own_work(card):
@@ -171,6 +199,16 @@ def test_another_thread_waits_or_replays_outside_its_own_events(card, tmp_path, 
     assert (report["inferences"], device_ns["conv"], codes) == (1, card.work_ns("conv"), set())
     assert report["device"]["busy_ns"] == card.work_ns("conv") + card.work_ns(step)
     assert sum(device_ns.values()) == report["device"]["busy_ns"]
+
+
+@pytest.mark.parametrize("during", [False, True])
+def test_work_of_a_thread_with_no_event_gets_a_note_if_an_inference_lacks_it(card, during):
+    card.finishes_at_once, worker = True, threading.Thread(target=card.play, args=["conv"])
+    with wlprof.record() as recording:
+        infer(card, ["relu"])
+        with wlprof.inference("net") if during else nullcontext():
+            worker.start(), worker.join()
+    assert read(recording.profile)[2] == ({"unseen_launches"} if during else set())
 
 
 def test_inferences_that_were_not_slow_do_not_pile_up(card, monkeypatch):
@@ -247,17 +285,19 @@ def test_a_graph_that_is_freed_before_its_records_come_keeps_its_events(card, tm
     assert (set(device_ns), codes) == ({"product", "relu"}, set())
 
 
-@pytest.mark.parametrize("in_inference", [False, True])
-def test_a_replay_whose_records_come_in_parts_calls_each_event_once(card, tmp_path, in_inference):
+@pytest.mark.parametrize("around", [wlprof.inference, wlprof.event, nullcontext])
+def test_a_replay_whose_records_come_in_parts_calls_each_event_once(card, tmp_path, around):
     graph = threading.Event()
     with graphs.capturing(clock.find_clock(), graph):
         with wlprof.event("both"):
             card.play("capture product"), card.play("capture relu")
         card.play("instantiate")
     with wlprof.record(to=tmp_path) as recording:
-        with (wlprof.inference if in_inference else wlprof.event)("net"):
+        with wlprof.event("before"):
+            pass
+        with around("net"):
             card.play("replay")
-        card.finish_first(), recording.flush(), card.finish()
+        card.finish_first(), recording.flush(), recording.flush(), card.finish()
     (row,) = [row for row in read(tmp_path)[0]["rows"] if row["layer"] == "both"]
     assert (row["calls"], row["device_ns"]) == (1, card.work_ns("replay"))
 

@@ -126,6 +126,8 @@ class Code(StrEnum):
     """A PyTorch module that is scripted, or compiled by another backend than Inductor, is one row."""
     NO_CUDA_CLOCK = auto()
     """CUDA kernels were not timed, as CUPTI is missing, of an unknown version, or in use by another profiler."""
+    UNSEEN_LAUNCHES = auto()
+    """A thread that opened no event launched CUDA work during inferences, and that work is left out."""
     UNMARKED_REPLAY = auto()
     """A CUDA graph that holds no instrumented model's call was replayed outside any inference or event."""
     INPUTS_MUTATED = auto()

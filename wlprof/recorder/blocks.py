@@ -16,7 +16,7 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from wlprof.recorder import capture, core, tasks
+from wlprof.recorder import capture, core, cuda, tasks
 from wlprof.recorder.capture import HeldByGenerator, Lane, Origin
 from wlprof.recorder.layout import FAILED
 from wlprof.recorder.runs import Run
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 class Block:
     """One use of an inference, with a `Run` in each capture."""
 
-    __slots__ = ("borrowed", "earlier", "generator", "inner", "outer", "runs", "scope", "watch")
+    __slots__ = ("borrowed", "earlier", "generator", "inner", "mark", "outer", "runs", "scope", "watch")
 
     def __init__(self, scope: "Inference") -> None:
         self.scope = scope
@@ -46,6 +46,8 @@ class Block:
         generator, own_lanes = tasks.find_yielding_frame(caller), {}
         if generator is not None and generator not in capture.generators:
             self.borrowed: list[tuple[Lane, Lane]] = []
+            self.mark: int | None = None
+            """By which the CUDA clock tells its generator's launches from others on the same thread."""
             self.generator = generator
         while lane is not None:
             head, own = find_head(lane, self.outer) if self.outer else None, lane
@@ -67,6 +69,9 @@ class Block:
         if inner is not self.outer:
             self.inner = inner
             capture.origins.set(inner)
+        if self.generator is not None and own_lanes and cuda.buffers is not None and cuda.is_in_use():
+            self.mark = cuda.buffers.mark_generator(self.generator)
+            core.current_lane()  # which tells the clock whose launches those are
 
     def _borrow_lane(self, lane: Lane, head: Run | None) -> Lane:
         own = (
@@ -86,6 +91,8 @@ class Block:
             if (held := capture.generators.get(generator)) is not None and held.block is self:
                 capture.generators.pop(generator, None)
             self.generator = None
+            if self.mark is not None:
+                cuda.buffers.unmark_generator(self.mark)
             for lane, own in self.borrowed:
                 lane.spares.append(own)
             core.forget_lane()

@@ -61,7 +61,8 @@ class Holdback:
             launches = np.flatnonzero(outside & late & has_flag(records, layout.MARK))
             parent[launches] = find_launchers(compacted(batch, order).records, parent, launches)
             holds[launches] = fresh[launches] & (parent[launches] == NONE)  # its span may still be open
-            holds |= outside & ~late & (records["end_ns"] >= awaited_ns)
+            may_get_work = ~late | has_flag(records, layout.MARK)  # a graph's work may come in parts
+            holds |= outside & may_get_work & (records["end_ns"] >= awaited_ns)
         if holds.any():
             top = Spans.build(np.zeros(len(ids)), parent=parent).nearest(parent == NONE)
             waiting = in_open | (outside & np.isin(top, top[holds]))

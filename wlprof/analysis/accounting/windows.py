@@ -11,6 +11,7 @@ from wlprof.data.spans import NONE, UNKNOWN, Ints, Mask
 from wlprof.data.tables import SAMPLE
 
 NEVER = np.iinfo(np.int64).max
+_PROMPT_NS = 100_000  # a kernel that starts this soon after its launch found the device idle
 
 
 def has_device(profile: Profile) -> bool:
@@ -79,9 +80,30 @@ def time_inferences(profile: Profile, heads: Ints) -> tuple[Ints, Ints]:
     # A host that does not wait may be far ahead, and a sample lacks the inferences that its device was still on.
     sampled = np.array([SAMPLE in each.attributes for each in profile.processes], bool)[process]
     if (ahead := sampled & (end_ns > host_end_ns)).any():
-        start_ns[heads], end_ns = follow(earliest_ns=np.where(ahead, NEVER, earliest_ns))
+        # In a steady state a call takes no longer than its inference, even if it waits for the one before.
+        latest_ns = end_ns - (host_end_ns - host_start_ns)
+        free_ns = np.minimum(_find_idle_start(profile, group, host_start_ns), latest_ns)
+        start_ns[heads], end_ns = follow(earliest_ns=np.where(ahead, free_ns, earliest_ns))
     duration_ns[heads] = end_ns - start_ns[heads]
     return start_ns, duration_ns
+
+
+def _find_idle_start(profile: Profile, group: Ints, start_ns: Ints) -> Ints:
+    """For each group whose first kernel found the device idle, its start plus the host's waits before that kernel.
+    Else NEVER."""
+    spans, grouped = profile.spans, group != NONE
+    kernels = np.flatnonzero(find_device_work(profile) & ~of_kind(profile, "copy") & grouped)
+    kernels = kernels[np.argsort(spans.start_ns[kernels], kind="stable")]
+    firsts = kernels[np.unique(group[kernels], return_index=True)[1]]
+    launched_ns = spans.launched_ns[firsts]
+    firsts = firsts[(launched_ns != UNKNOWN) & (spans.start_ns[firsts] - launched_ns < _PROMPT_NS)]
+    first_ns = np.full(len(start_ns), UNKNOWN)
+    first_ns[group[firsts]] = spans.start_ns[firsts]
+    waits = np.flatnonzero(of_kind(profile, "wait") & grouped & spans.timed())
+    waits = waits[spans.start_ns[waits] + spans.duration_ns[waits] <= first_ns[group[waits]]]
+    free_ns = start_ns.copy()
+    np.add.at(free_ns, group[waits], spans.duration_ns[waits])
+    return np.where(first_ns == UNKNOWN, NEVER, free_ns)
 
 
 def _find_backlog_end(profile: Profile) -> Ints:

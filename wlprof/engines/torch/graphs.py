@@ -19,8 +19,8 @@ _inferences: "weakref.WeakKeyDictionary[Any, Inference]" = weakref.WeakKeyDictio
 
 _UNMARKED_REPLAY = Note(
     Code.UNMARKED_REPLAY,
-    "A CUDA graph was replayed outside any inference or event, and no instrumented model was called while it was "
-    "captured, so its replays are no inferences. Put a wlprof.inference around each, or instrument the model first.",
+    "A CUDA graph was replayed outside any inference or event, and wlprof saw no model's call in its capture, "
+    "so its replays are no inferences. Put a wlprof.inference around each.",
 )
 
 

@@ -32,6 +32,7 @@ typedef struct {
 #define MOST_QUEUED (1 << 20)
 #define NAME_BUCKETS 4096
 #define UNWANTED_PLACES (1 << 18)
+#define MOST_GENERATORS 4096
 
 typedef struct Buffer {
     struct Buffer *next;
@@ -56,6 +57,11 @@ static _Thread_local struct {
 
 /* The correlations of recent calls whose work is timed only because CUPTI has to stay on. It is not queued. */
 static _Atomic uint32_t unwanted[UNWANTED_PLACES];
+
+/* The exception states of the generators that hold an inference open. They are only compared, and 0 is a free place. */
+static _Atomic uintptr_t generators[MOST_GENERATORS];
+static atomic_int generator_places;
+static pthread_mutex_t generators_lock = PTHREAD_MUTEX_INITIALIZER; /* for changing them */
 
 /* Buffers have a lock of their own, so that a launch never waits while another buffer is being read. */
 static pthread_mutex_t lent_lock = PTHREAD_MUTEX_INITIALIZER, queue_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -177,7 +183,19 @@ static void take_buffer(void *Py_UNUSED(context), uint32_t Py_UNUSED(stream), ui
     free(buffer);
 }
 
-/* A thread may read its own state without the GIL. Each task and greenlet has a context of its own. */
+/* A running generator links its own exception state into its thread's. */
+static uintptr_t find_marked_generator(PyThreadState *thread) {
+    int places = generator_places;
+    for (_PyErr_StackItem *item = thread->exc_info; places && item; item = item->previous_item)
+        for (int place = 0; place < places; place++)
+            if (atomic_load_explicit(&generators[place], memory_order_relaxed) == (uintptr_t)item) return (uintptr_t)item;
+    return 0;
+}
+
+/* Each task and greenlet has a context of its own, but generators share that of whoever resumes them. */
+static uint64_t identify_task(PyThreadState *thread) { return (uintptr_t)thread->context + find_marked_generator(thread); }
+
+/* A thread may read its own state without the GIL. */
 static uint64_t find_task(void) {
     PyThreadState *thread = Py_IsInitialized() ? PyGILState_GetThisThreadState() : NULL;
 #if PY_VERSION_HEX >= 0x030C0000
@@ -185,7 +203,7 @@ static uint64_t find_task(void) {
 #else
     if (!thread || thread->recursion_remaining == thread->recursion_limit) return NO_PYTHON;
 #endif
-    return (uintptr_t)thread->context;
+    return identify_task(thread);
 }
 
 /* CUPTI reads this clock on the launching thread, which is the chance to see which task is running there. */
@@ -296,7 +314,37 @@ static PyObject *drain(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored)
 }
 
 static PyObject *identify_caller(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored)) {
-    return Py_BuildValue("IK", thread_id(), (unsigned long long)(uintptr_t)PyThreadState_Get()->context);
+    return Py_BuildValue("IK", thread_id(), (unsigned long long)identify_task(PyThreadState_Get()));
+}
+
+static PyObject *mark_generator(PyObject *Py_UNUSED(module), PyObject *frame) {
+    if (!PyFrame_Check(frame)) return PyErr_Format(PyExc_TypeError, "expected a frame");
+    PyObject *generator = PyFrame_GetGenerator((PyFrameObject *)frame);
+    if (!generator) Py_RETURN_NONE;
+    _PyErr_StackItem *item = PyThreadState_Get()->exc_info; /* its own is the one that lies inside it */
+    while (item && (uintptr_t)item - (uintptr_t)generator >= (uintptr_t)Py_TYPE(generator)->tp_basicsize)
+        item = item->previous_item;
+    Py_DECREF(generator);
+    if (!item) Py_RETURN_NONE;
+    pthread_mutex_lock(&generators_lock);
+    int place = 0;
+    while (place < generator_places && generators[place]) place++;
+    if (place < MOST_GENERATORS) {
+        generators[place] = (uintptr_t)item;
+        if (place == generator_places) generator_places++;
+    }
+    pthread_mutex_unlock(&generators_lock);
+    return place < MOST_GENERATORS ? PyLong_FromLong(place) : Py_NewRef(Py_None);
+}
+
+static PyObject *unmark_generator(PyObject *Py_UNUSED(module), PyObject *number) {
+    long place = PyLong_AsLong(number);
+    if (place < 0 || place >= MOST_GENERATORS) return PyErr_Format(PyExc_ValueError, "that is no generator's mark");
+    pthread_mutex_lock(&generators_lock);
+    generators[place] = 0;
+    while (generator_places && !generators[generator_places - 1]) generator_places--;
+    pthread_mutex_unlock(&generators_lock);
+    Py_RETURN_NONE;
 }
 
 static PyObject *count_queued(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored)) {
@@ -334,6 +382,8 @@ static PyMethodDef methods[] = {
     {"has_run_graph", has_run_graph, METH_NOARGS, NULL},
     {"drain", drain, METH_NOARGS, NULL},
     {"identify_caller", identify_caller, METH_NOARGS, NULL},
+    {"mark_generator", mark_generator, METH_O, NULL},
+    {"unmark_generator", unmark_generator, METH_O, NULL},
     {"count_queued", count_queued, METH_NOARGS, NULL},
     {"has_context", has_context, METH_NOARGS, NULL},
     {NULL},

@@ -1,5 +1,7 @@
 """The callbacks that CUPTI is given, and the queue that they fill. Times are those of `time.perf_counter_ns`."""
 
+from types import FrameType
+
 def connect(next_record: int, find_node_id: int, system_thread_ids: bool, /) -> tuple[int, int, int, int]:
     """Takes the addresses of `cuptiActivityGetNextRecord` and `cuptiGetGraphNodeId`, and whether CUPTI names
     threads as the kernel does.
@@ -23,8 +25,12 @@ def drain() -> tuple[bytes, dict[int, bytes], int, int]:
     """
 
 def identify_caller() -> tuple[int, int]:
-    """Its thread, as CUPTI names it, and the address of its `contextvars` context."""
+    """Its thread, as CUPTI names it, and a number for its `contextvars` context and its marked generator."""
 
+def mark_generator(frame: FrameType, /) -> int | None:
+    """Makes the running generator with this frame count as a task of its own. None if 4,096 are marked already."""
+
+def unmark_generator(mark: int, /) -> None: ...
 def count_queued() -> int: ...
 def has_context() -> bool:
     """Whether NVIDIA's driver is loaded, and a device's primary context is active. It loads and starts nothing."""

@@ -29,6 +29,12 @@ if TYPE_CHECKING:
 
 _NEVER_NS = 2**63 - 1
 
+_UNSEEN_LAUNCHES = Note(
+    Code.UNSEEN_LAUNCHES,
+    "During inferences, a thread that never opened an event launched CUDA work, which is left out. If that work is "
+    "theirs, put a wlprof.event around it on that thread, or for a backward pass, instrument the model.",
+)
+
 Queue = tuple[int, int]
 """A device, and a stream on it."""
 
@@ -37,9 +43,8 @@ Queue = tuple[int, int]
 class Followed:
     """An outermost inference, which is held back until the device has finished what it launched."""
 
+    lane: Lane
     position: Position
-    place: late.Place
-    """Where its ticket goes. It is empty if the clock could not be on."""
     ticket: late.Ticket | None = None
     """None unless it is known to be kept. `slow_ms` decides that only as it ends."""
     end_ns: int = _NEVER_NS
@@ -48,7 +53,7 @@ class Followed:
 
     def keep(self) -> None:
         if self.ticket is None:
-            self.ticket = late.Ticket(self.place, None)
+            self.ticket = late.Ticket([(self.lane, self.position)], None)
         if self.why_lost is not None:
             self.ticket.lose(self.why_lost, events=0)
 
@@ -70,6 +75,7 @@ class Follower:
     def __init__(self, recording: Capture, clock: "Clock") -> None:
         self._recording, self._clock = recording, clock
         self._sightings: defaultdict[int, list[_Sighting]] = defaultdict(list)  # by thread, in order of time
+        self._seen_threads: set[int] = set()
         self._waiting: dict[Followed, None] = {}
         self._tracks: dict[Queue, Lane] = {}
         self._replayed: dict[tuple[int, Lane, int], Position] = {}
@@ -97,9 +103,12 @@ class Follower:
         if not self._clock.want(+1) and (obstacle := self._clock.obstacle):
             self._recording.note(Note(Code.NO_CUDA_CLOCK, f"Some CUDA kernels are not timed: {obstacle}."))
 
-    def begin(self, lane: Lane, position: Position) -> Followed:
+    def begin(self, lane: Lane, position: Position) -> Followed | None:
         self._has_inferences = True
-        inference = Followed(position, [(lane, position)] if self.is_timing else [])
+        if not self.is_timing:  # no records will come, and only those end an inference's wait
+            self._clock.want(-1)
+            return None
+        inference = Followed(lane, position)
         if position[3] is None:  # it is no draft
             inference.keep()
         self._waiting[inference] = None
@@ -116,7 +125,10 @@ class Follower:
         """What the calling thread's task launches from now on belongs to this lane."""
         if inference is not None or (self._holds_clock and not self._has_inferences):
             thread, task = buffers.identify_caller()
+            self._seen_threads.add(thread)
             sightings = self._sightings[thread]
+            if not self.is_timing:  # only the last matters, for when the clock comes back
+                sightings.clear()
             if not sightings or sightings[-1][1:] != (task, lane, inference):
                 sightings.append(_Sighting(time.perf_counter_ns(), task, lane, inference))
 
@@ -135,6 +147,8 @@ class Follower:
             sightings = self._sightings.get(thread, [])
             seen_ns = np.array([sighting.time_ns for sighting in sightings], np.int64)
             for group in groups:
+                if thread not in self._seen_threads:
+                    self._note_unseen(group)
                 self._take_group(group, sightings, np.searchsorted(seen_ns, group.returned_ns, "right"))
         if lost:
             self._lose(
@@ -161,10 +175,23 @@ class Follower:
             self._waiting.pop(inference, None)
             inference.why_lost = message  # for one that is yet to be kept
             if inference.ticket is not None:
-                inference.ticket.lose(message, events=events)
-                events = 0
-        if events and not self._has_inferences:
+                inference.ticket.lose(message, events=0)
+        if events and not all(inference.is_dropped for inference in waiting):
+            self._recording.lose_for_engine(events, message)
+        elif events and not self._has_inferences:
             self._recording.lose_for_engine(events, why)
+
+    def _note_unseen(self, group: Launched) -> None:
+        """Under sampling such a thread is usually serving the unsampled inferences, so that gets no note."""
+        if not self._holds_clock or _UNSEEN_LAUNCHES in self._recording.notes:
+            return
+        *_, queues, _ = group.columns
+        launched_ns = group.returned_ns[[queue is not None for queue in queues]]
+        for inference in list(self._waiting):
+            if inference.ticket is not None:
+                first, end = np.searchsorted(launched_ns, (inference.ticket.start_ns, inference.end_ns))
+                if first < end:
+                    self._recording.note(_UNSEEN_LAUNCHES)
 
     def _take_group(self, group: Launched, sightings: list[_Sighting], counts: Ints) -> None:
         """`counts` tells how many of its thread's sightings came before each row."""
