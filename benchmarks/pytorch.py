@@ -1,4 +1,4 @@
-"""The cost of timing modules on the CPU. benchmarks/cuda.py has that on a GPU."""
+"""The cost of timing modules on the CPU, and how much of a compiled model they explain. cuda.py has both on a GPU."""
 
 import os
 
@@ -29,6 +29,13 @@ def overhead(results: Results, name: str, model: torch.nn.Module, inputs: dict, 
     results.add(f"{name}: instrumented / bare", cost, at_most=1.05, detail=detail)
 
 
+def compiled_share(results: Results, name: str, model: torch.nn.Module, inputs: dict) -> None:
+    profile = wlprof.run(torch.compile(model), inputs=inputs, iterations=10, warmup=2, threads=1)
+    rows = wlprof.report(profile).to_dict()["rows"]
+    share = sum(row["share"] for row in rows if row["module"] and row["origins"])
+    results.add(f"{name}, compiled: time under modules", 100 * share, "%", at_least=95)
+
+
 def on_cpu(results: Results) -> None:
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     from transformers import AutoModel
@@ -38,6 +45,7 @@ def on_cpu(results: Results) -> None:
     overhead(results, "MiniLM, 128 tokens", minilm, {"input_ids": torch.randint(1000, (1, 128))}, 60)
     resnet = AutoModel.from_pretrained("microsoft/resnet-50")
     overhead(results, "ResNet-50, batch 1", resnet, {"pixel_values": torch.randn(1, 3, 224, 224)}, 30)
+    compiled_share(results, "MiniLM, 8 x 128 tokens", minilm, {"input_ids": torch.randint(1000, (8, 128))})
 
 
 if __name__ == "__main__":
