@@ -11,11 +11,13 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
 import wlprof
 from tests.support.cuda_card import Card, capture_graph
+from wlprof.api.record import record_process
 from wlprof.data.profile import of_kind
 from wlprof.errors import Error
 from wlprof.recorder import cuda
 from wlprof.recorder.cuda import clock, cupti, graphs
 from wlprof.recorder.recording import Recording
+from wlprof.recorder.replay import read_spool
 
 pytestmark = pytest.mark.skipif(cuda.buffers is None, reason="wlprof was installed with no compiler")
 STEPS = ("conv", "product", "relu", "fetch")
@@ -35,6 +37,19 @@ def infer(card, steps=STEPS):
                 card.play(step)
 
 
+def start_recording(how, folder, **options):
+    if how == "journal":
+        return record_process(folder, **options)
+    return wlprof.record(to=folder if how == "live" else None, **options).start()
+
+
+def stop_recording(recording, how, folder):
+    recording.stop()
+    if how == "journal":
+        return read_spool(folder)
+    return wlprof.load(folder) if how == "live" else recording.profile
+
+
 def read(source, **options):
     report = wlprof.report(source, **options).to_dict()
     device_ns = {row["layer"]: row["device_ns"] for row in report["rows"] if row["device_ns"]}
@@ -43,27 +58,13 @@ def read(source, **options):
 
 @pytest.mark.parametrize("how", ["memory", "live", "journal"])
 def test_work_goes_to_the_event_that_launched_it_however_late_it_comes(card, tmp_path, how):
-    from wlprof.api.record import record_process
-    from wlprof.recorder.replay import read_spool
-
-    recording = (
-        record_process(tmp_path)
-        if how == "journal"
-        else wlprof.record(to=tmp_path if how == "live" else None).start()
-    )
+    recording = start_recording(how, tmp_path)
     for _ in range(3):
         infer(card)
         if how != "memory":
             recording.flush()
     card.finish()
-    recording.stop()
-    profile = (
-        recording.profile
-        if how == "memory"
-        else wlprof.load(tmp_path)
-        if how == "live"
-        else read_spool(tmp_path)
-    )
+    profile = stop_recording(recording, how, tmp_path)
     report, device_ns, codes = read(profile)
     assert (report["inferences"], report["events_lost"], codes, card.is_on) == (3, 0, set(), False)
     assert device_ns == {step: card.work_ns(step) for step in STEPS}
@@ -91,15 +92,8 @@ def test_it_is_on_only_in_sampled_inferences(card):
 @pytest.mark.parametrize("comes", ["during", "after"])
 @pytest.mark.parametrize("how", ["memory", "live", "journal"])
 def test_an_inference_that_is_kept_for_being_slow_has_its_kernels(card, tmp_path, monkeypatch, how, comes):
-    from wlprof.api.record import record_process
-    from wlprof.recorder.replay import read_spool
-
-    options, _graph = {"sample": 1e-12, "slow_ms": 1}, capture_graph(card)
-    recording = (
-        record_process(tmp_path, **options)
-        if how == "journal"
-        else wlprof.record(to=tmp_path if how == "live" else None, **options).start()
-    )
+    _graph = capture_graph(card)
+    recording = start_recording(how, tmp_path, sample=1e-12, slow_ms=1)
     now_ns, flush = [0], recording.flush if how != "memory" else clock.find_clock().collect
     monkeypatch.setattr(clock.find_clock()._followers[0]._recording, "clock", lambda: now_ns[0])
     for step, lasts_ns in (("conv", 0), ("replay", 2 * 10**6), ("conv", 0)):
@@ -109,9 +103,8 @@ def test_an_inference_that_is_kept_for_being_slow_has_its_kernels(card, tmp_path
             if comes == "during":
                 card.finish(), flush()
         flush()
-    card.finish(), recording.stop()
-    source = recording.profile if how == "memory" else tmp_path if how == "live" else read_spool(tmp_path)
-    report, device_ns, codes = read(source, where={"slow": True})
+    card.finish()
+    report, device_ns, codes = read(stop_recording(recording, how, tmp_path), where={"slow": True})
     assert (report["inferences"], report["events_lost"], codes, card.is_on) == (1, 0, set(), False)
     assert device_ns.pop("fetch") == card.work_ns("fetch")
     assert (set(device_ns), sum(device_ns.values())) == ({"product", "relu"}, card.work_ns("replay"))

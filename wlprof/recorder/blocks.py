@@ -69,7 +69,7 @@ class Block:
         if inner is not self.outer:
             self.inner = inner
             capture.origins.set(inner)
-        if self.generator is not None and own_lanes and cuda.buffers is not None and cuda.is_in_use():
+        if self.generator is not None and own_lanes and cuda.is_in_use():
             self.mark = cuda.buffers.mark_generator(self.generator)
             core.current_lane()  # which tells the clock whose launches those are
 

@@ -126,9 +126,9 @@ class Follower:
         if inference is not None or (self._holds_clock and not self._has_inferences):
             thread, task = buffers.identify_caller()
             self._seen_threads.add(thread)
-            sightings = self._sightings[thread]
             if not self.is_timing:  # only the last matters, for when the clock comes back
-                sightings.clear()
+                self._sightings[thread] = []  # a new list, as `take` may be reading the old one
+            sightings = self._sightings[thread]
             if not sightings or sightings[-1][1:] != (task, lane, inference):
                 sightings.append(_Sighting(time.perf_counter_ns(), task, lane, inference))
 
